@@ -1,0 +1,31 @@
+package corral
+
+import "time"
+
+// Stats holds a node's counts since New. Each key of a batch counts as one. Later releases may add fields.
+type Stats struct {
+	// Reads counts Get, Fetch and GetMany, but not Peek. ReadsBy splits it, and has every outcome.
+	Reads   uint64
+	ReadsBy map[Outcome]uint64
+
+	// Loads counts the keys that this node's loaders were asked for. LoadsBy splits it, and has every cause.
+	Loads   uint64
+	LoadsBy map[Cause]uint64
+
+	LoadErrors     uint64 // loads that failed
+	LoadsSaved     uint64 // reads that would have loaded, but shared a load or went on while one ran
+	LoadsShed      uint64 // loads not made because the Limiter's queue was full
+	RefusedCommits uint64 // results dropped because the key was invalidated, or the lease lost, during the load
+	NotKept        uint64 // results dropped because of their Policy, their size or a full store
+	Backoffs       uint64 // reads that did not load because the fleet was backing off
+	Undecodable    uint64 // damaged or foreign entries met in the store
+	StoreErrors    uint64 // store calls that failed or timed out, and writes that were refused
+	Outages        uint64 // times that a server of the store was given up on
+
+	LoadTime time.Duration // spent in loaders
+	WaitTime time.Duration // spent by readers waiting for loads
+
+	StoreDown         bool // some server of the store is given up on now
+	OwedInvalidations int  // invalidations that failed and are being retried
+	Entries           int  // about how many keys this node holds
+}
