@@ -1,0 +1,111 @@
+// Corral rehearses cache stampedes, shields an HTTP service from them, and looks inside a running cache.
+//
+// Run "corral --help" for its commands.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// cli is the command line. Each command is a struct of flags with a method Run(context.Context) error, whose context
+// ends on SIGINT or SIGTERM.
+type cli struct {
+	Version kong.VersionFlag `help:"Say which build this is."`
+}
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process without waiting for it to clean up
+
+	args := os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := newParser(ctx, new(cli)).Parse(args)
+	if err != nil {
+		fail(exitUsage, err)
+	}
+	if err := command.Run(); err != nil {
+		fail(exitFailure, err)
+	}
+}
+
+func newParser(ctx context.Context, grammar any) *kong.Kong {
+	return kong.Must(grammar,
+		kong.Name("corral"),
+		kong.Description("Corral keeps a cache miss from becoming an outage."),
+		kong.Vars{"version": version()},
+		kong.BindFor(ctx),
+		kong.PostBuild(nameEnvars),
+		kong.ConfigureHelp(kong.HelpOptions{NoExpandSubcommands: true, WrapUpperBound: 120}),
+	)
+}
+
+// nameEnvars gives every flag of every command the variable CORRAL_<COMMAND>_<FLAG>.
+func nameEnvars(parser *kong.Kong) error {
+	for _, command := range parser.Model.Children {
+		for _, flag := range command.Flags {
+			name := strings.ToUpper(strings.ReplaceAll("corral_"+command.Name+"_"+flag.Name, "-", "_"))
+			flag.Envs = []string{name}
+			flag.Tag.Envs = flag.Envs
+		}
+	}
+	return nil
+}
+
+// version is what the Go toolchain stamped from version control: a tag, or else the commit's time and hash.
+func version() string {
+	stamp := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		stamp = info.Main.Version
+	}
+	return fmt.Sprintf("corral %s %s %s/%s", stamp, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+func fail(code int, err error) {
+	message := hidePasswords(err.Error(), append(os.Environ(), os.Args...))
+	fmt.Fprintln(os.Stderr, "corral:", lineBreak.ReplaceAllString(message, " "))
+	os.Exit(code)
+}
+
+var (
+	lineBreak = regexp.MustCompile(`\s*[\r\n]\s*`)
+
+	// These match text rather than parse it, since a mistyped URL is the one that gets quoted in an error.
+	passwordInUserinfo = regexp.MustCompile(`(?s)://[^:/]*(:.+@)`)
+	passwordInQuery    = regexp.MustCompile(`(?i)password(=[^&]+)`)
+)
+
+// hidePasswords removes from message the password of each URL among inputs, be it as typed or as quoted by %q. Parsers
+// repeat what they could not read, whichever flag it was given to.
+func hidePasswords(message string, inputs []string) string {
+	hide := func(secret, mask string) {
+		quoted := strconv.Quote(secret)
+		message = strings.NewReplacer(secret, mask, quoted[1:len(quoted)-1], mask).Replace(message)
+	}
+	for _, input := range inputs {
+		if match := passwordInUserinfo.FindStringSubmatch(input); match != nil {
+			hide(match[1], ":xxxxx@")
+		}
+		for _, match := range passwordInQuery.FindAllStringSubmatch(input, -1) {
+			hide(match[1], "=xxxxx")
+		}
+	}
+	return message
+}
