@@ -1,0 +1,41 @@
+//go:build unix
+
+package testserver
+
+import (
+	"os"
+	"os/exec"
+	"os/user"
+	"strconv"
+	"syscall"
+	"testing"
+)
+
+const freeze, thaw = syscall.SIGSTOP, syscall.SIGCONT
+
+// holdForks keeps a child from being born with a copy of a socket that is about to be closed.
+func holdForks() (release func()) {
+	syscall.ForkLock.RLock()
+	return syscall.ForkLock.RUnlock
+}
+
+// unprivileged gives dir to an ordinary user if the test runs as root, and returns what makes a command run as its
+// owner.
+func unprivileged(tb testing.TB, dir string) func(*exec.Cmd) *exec.Cmd {
+	tb.Helper()
+	var owner *syscall.Credential
+	if os.Geteuid() == 0 {
+		nobody, err := user.Lookup("nobody")
+		must(tb, err)
+		uid, err := strconv.Atoi(nobody.Uid)
+		must(tb, err)
+		gid, err := strconv.Atoi(nobody.Gid)
+		must(tb, err)
+		must(tb, os.Chown(dir, uid, gid))
+		owner = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+	}
+	return func(cmd *exec.Cmd) *exec.Cmd {
+		cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: owner}
+		return cmd
+	}
+}
