@@ -13,6 +13,9 @@ type Result[V any] struct {
 	// waited for is never stale.
 	Stale bool
 
+	// Refreshing reports that the read started a refresh and did not wait for it, so its loader may yet be called.
+	Refreshing bool
+
 	// Outcome is set even when the read returns an error.
 	Outcome Outcome
 }

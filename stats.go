@@ -1,6 +1,11 @@
 package corral
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/tally"
+)
 
 // Stats holds a node's counts since New. Each key of a batch counts as one. Later releases may add fields.
 type Stats struct {
@@ -28,4 +33,48 @@ type Stats struct {
 	StoreDown         bool // some server of the store is given up on now
 	OwedInvalidations int  // invalidations that failed and are being retried
 	Entries           int  // about how many keys this node holds
+}
+
+type counts struct {
+	reads tally.Tally // by Outcome
+	loads [causes]atomic.Uint64
+
+	loadErrors, loadsSaved, loadsShed, refusedCommits, notKept atomic.Uint64
+	backoffs, undecodable, storeErrors, outages                atomic.Uint64
+	loadTime, waitTime                                         atomic.Int64
+}
+
+var _ [tally.Kinds - outcomes]struct{} // does not compile if the outcomes outgrow a Tally
+
+// Stats returns the node's counts. It does no I/O, and still works after Close.
+func (c *Cache[K, V]) Stats() Stats {
+	n := c.counts
+	s := Stats{
+		ReadsBy:        make(map[Outcome]uint64, outcomes),
+		LoadsBy:        make(map[Cause]uint64, causes),
+		LoadErrors:     n.loadErrors.Load(),
+		LoadsSaved:     n.loadsSaved.Load(),
+		LoadsShed:      n.loadsShed.Load(),
+		RefusedCommits: n.refusedCommits.Load(),
+		NotKept:        n.notKept.Load(),
+		Backoffs:       n.backoffs.Load(),
+		Undecodable:    n.undecodable.Load(),
+		StoreErrors:    n.storeErrors.Load(),
+		Outages:        n.outages.Load(),
+		LoadTime:       time.Duration(n.loadTime.Load()),
+		WaitTime:       time.Duration(n.waitTime.Load()),
+		Entries:        c.table.EstimatedSize(),
+	}
+	for o := range Outcome(outcomes) {
+		s.ReadsBy[o] = n.reads.Sum(uint8(o))
+		s.Reads += s.ReadsBy[o]
+	}
+	for cause := range Cause(causes) {
+		s.LoadsBy[cause] = n.loads[cause].Load()
+		s.Loads += s.LoadsBy[cause]
+	}
+	if c.ledger != nil {
+		s.StoreDown, s.OwedInvalidations = c.ledger.Down(), c.ledger.Owed()
+	}
+	return s
 }

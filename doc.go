@@ -1,0 +1,43 @@
+// Package corral is a cache that stops stampedes. When a hot key expires, or was never there, any number of callers on
+// any number of machines cause one load of the origin. While the key stays hot, and loads take a steady time well under
+// half its TTL, nobody waits and nobody gets a stale value.
+//
+//	products, err := corral.New(corral.Options[int64, Product]{Name: "products", TTL: time.Minute, Store: store})
+//	...
+//	defer products.Close()
+//
+//	p, err := products.Get(ctx, id, db.Product)
+//
+// # Words
+//
+// The origin is what a loader reads. A node is one [Cache], and its fleet is every Cache with the same Name on the same
+// store: see packages redisstore, memcachestore and memstore. Without a store, a Cache serves one process. A flight is
+// the callers of one node that share a load, and the lease is the right to make that load for the fleet. A value is
+// fresh for its TTL, counted from the end of its load, and stale after. A near copy is a node's decoded copy of a stored
+// value.
+//
+// # Keys and values
+//
+// With a store, a key is a string, an integer, a boolean, an [encoding.TextMarshaler], or a struct or array of these.
+// It may have any length and content. Keys appear in the store and in warnings in the log; a key type that implements
+// [log/slog.LogValuer] decides what is logged.
+//
+// Values are shared between callers, who must not change them. With a store, even the node that loaded a value serves
+// what it decoded, so a field that is lost in encoding is lost everywhere and shows in the first test.
+//
+// # Promises
+//
+// Under [Auto], [Lock] and [SWR], on every store:
+//
+//  1. One load of a key runs at a time in the fleet, however slow it is.
+//  2. A caller whose node knows of a value that it may be served does not wait.
+//  3. No value is served past its TTL and StaleFor, or StaleIfError after a failure.
+//  4. Once Delete, DeleteTags or Set has returned nil, no later read gets a value whose load began before it.
+//  5. Each caller returns as soon as its own context ends, and the load goes on for the others.
+//  6. Every load ends: a panic, a deadline or a loader that reads its own key becomes an error.
+//  7. A failing origin is retried once at once, and then with a back-off that the fleet shares.
+//  8. Without its store, a node carries on alone.
+//  9. Memory, goroutines, queues and what is left in the store are bounded.
+//
+// docs/promises.md gives the exceptions to each.
+package corral

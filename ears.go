@@ -1,0 +1,69 @@
+package corral
+
+import (
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/stamp"
+)
+
+// ears is a Cache as its ledger sees it: what it does on hearing of changes and of the store's health.
+type ears[K comparable, V any] struct{ *Cache[K, V] }
+
+func (c ears[K, V]) Hear(op ledger.Op, key string, own bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !own { // the node has stamped its own changes, and a second stamp would outrank the copies that they left
+		c.stampChange(op, key)
+	}
+	if f := c.watchers[key]; f != nil {
+		f.stir()
+	}
+}
+
+// stampChange outranks the copies that a change concerns, and returns its tick. The caller holds c.mu.
+func (c *Cache[K, V]) stampChange(op ledger.Op, name string) int64 {
+	kind, tick := kindOf(op), c.clock.Tick()
+	switch op {
+	case ledger.Clear:
+		c.board.All.Stamp(kind, tick)
+	case ledger.DeleteTags, ledger.ExpireTags:
+		c.board.StampTag(name, kind, tick)
+	default:
+		stamp.Shared(c.board, name).Stamp(kind, tick)
+	}
+	return tick
+}
+
+func kindOf(op ledger.Op) stamp.Kind {
+	switch {
+	case op == ledger.Landed:
+		return stamp.Changed
+	case op.Soft():
+		return stamp.Expired
+	}
+	return stamp.Deleted
+}
+
+// Gap sends every copy and every waiting flight back to the store.
+func (c ears[K, V]) Gap() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.board.All.Stamp(stamp.Changed, c.clock.Tick())
+	for _, f := range c.watchers {
+		f.stir()
+	}
+}
+
+func (c ears[K, V]) StoreError(err error) {
+	c.counts.storeErrors.Add(1)
+	c.log.Trouble("corral: a store call failed", "error", err)
+}
+
+func (c ears[K, V]) ShardDown(shard string, err error) {
+	c.counts.outages.Add(1)
+	c.log.Trouble("corral: the store is unreachable", "server", shard, "carrying_on", !c.opts.RequireStore, "error", err)
+}
+
+func (c ears[K, V]) ShardBack(shard string) {
+	c.Gap()
+	c.log.Trouble("corral: the store is back", "server", shard)
+}

@@ -1,0 +1,134 @@
+package corral
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/record"
+)
+
+var errGoexit = errors.New("corral: the loader called runtime.Goexit")
+
+// A run is one call of a loader, for the flights that claimed their keys together.
+type run[K comparable, V any] struct {
+	flights []*flight[K, V]
+
+	head    record.Head // as it was before the call
+	headErr error       // why that is only what the node remembered
+
+	began, ended int64
+	products     []product[V] // one for each flight
+}
+
+// load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
+func (c *Cache[K, V]) load(flights []*flight[K, V], slot *limit.Slot) {
+	j, r := flights[0].job, &run[K, V]{flights: flights}
+	keys := make([]K, len(flights))
+	for i, f := range flights {
+		keys[i] = f.key
+		c.counts.loads[f.cause].Add(1)
+	}
+	if c.ledger != nil {
+		r.head, r.headErr = c.ledger.Stamp(c.ctx, c.opts.TTL+max(c.opts.StaleFor, c.opts.StaleIfError))
+	}
+	ctx, observe := j.ctx, (func(LoadEnd))(nil)
+	if start := c.opts.Observer.Load; start != nil {
+		ctx, observe = start(ctx, LoadStart{
+			Name: c.opts.Name, Keys: len(keys), Cause: flights[0].cause, Background: !j.Urgent(),
+		})
+	}
+
+	r.began = c.clock.Now()
+	var err error
+	r.products, err = c.call(ctx, flights, keys, slot)
+	r.ended = c.clock.Now()
+	took := time.Duration(r.ended - r.began)
+	c.counts.loadTime.Add(int64(took))
+	if err != nil {
+		r.products = slices.Repeat([]product[V]{{err: err}}, len(flights))
+	}
+	for i, p := range r.products {
+		if p.err != nil && !errors.Is(p.err, ErrClosed) {
+			err = p.err
+			c.counts.loadErrors.Add(1)
+			c.log.Trouble("corral: a load failed", "key", keys[i], "error", p.err)
+		}
+	}
+	if observe != nil {
+		c.mu.Lock()
+		callers := slices.Clone(j.callers)
+		c.mu.Unlock()
+		observe(LoadEnd{Duration: took, Err: err, Callers: callers})
+	}
+	c.commit(r)
+}
+
+// call runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.
+func (c *Cache[K, V]) call(
+	ctx context.Context, flights []*flight[K, V], keys []K, slot *limit.Slot,
+) ([]product[V], error) {
+	frame := c.newFrame(flights, keys, slot)
+	defer frame.over.Store(true)
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, frameKey{}, frame), c.opts.LoadTimeout)
+	defer cancel()
+
+	var products []product[V]
+	ended := make(chan error, 1)
+	go func() {
+		err := errGoexit
+		defer func() {
+			slot.Release() // only now, even past the deadline: the origin is still at work until the loader returns
+			ended <- err
+		}()
+		defer func() {
+			if r := recover(); r != nil {
+				err = panicError(r, "a load")
+				c.log.Trouble("corral: a load panicked", "panic", r, "stack", string(debug.Stack()))
+			}
+		}()
+		products, err = c.produce(ctx, flights[0].job.loader, keys)
+	}()
+
+	var renewal <-chan time.Time
+	if slices.ContainsFunc(flights, (*flight[K, V]).hasLease) {
+		ticker := time.NewTicker(c.opts.LeaseTTL / 3)
+		defer ticker.Stop()
+		renewal = ticker.C
+	}
+	for {
+		select {
+		case err := <-ended:
+			return products, err
+		case <-renewal:
+			c.renew(flights)
+		case <-ctx.Done():
+			return nil, fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
+		case <-c.ctx.Done():
+			return nil, ErrClosed
+		}
+	}
+}
+
+func (f *flight[K, V]) hasLease() bool { return f.claim.Held && f.claim.Leased }
+
+func (c *Cache[K, V]) renew(flights []*flight[K, V]) {
+	var claims []*ledger.Claim
+	flights = slices.DeleteFunc(slices.Clone(flights), func(f *flight[K, V]) bool { return !f.hasLease() })
+	for _, f := range flights {
+		claims = append(claims, &f.claim)
+	}
+	c.ledger.Renew(claims)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, f := range flights {
+		if !f.claim.Held {
+			f.deletedAt = c.clock.Tick()
+		}
+	}
+}

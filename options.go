@@ -1,0 +1,197 @@
+package corral
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"reflect"
+	"time"
+
+	"github.com/corral/corral/internal/record"
+	"github.com/corral/corral/internal/shape"
+	"github.com/corral/corral/store"
+)
+
+// longest caps every duration, so that sums of them cannot overflow.
+const longest = 10 * 365 * 24 * time.Hour
+
+// Options configures a [Cache]. Only TTL is required, and with a Store, Name. A duration over ten years counts as ten.
+type Options[K comparable, V any] struct {
+	// Name is the cache's namespace in the store, and its label in logs and metrics.
+	Name string
+
+	// TTL is how long a value is fresh, from the end of its load.
+	TTL time.Duration
+
+	// Store is where the fleet meets. Without one the cache serves this process alone, and values are not encoded.
+	Store store.Store
+
+	// Strategy is Auto by default.
+	Strategy Strategy
+
+	// StaleFor is how long past its TTL a value is served while it is refreshed. The default is 0, and under SWR the TTL.
+	StaleFor time.Duration
+
+	// StaleIfError is how long past its TTL a value is served when loading fails.
+	StaleIfError time.Duration
+
+	// SoftTimeout is how long a caller waits for a load before it takes a value that is inside StaleIfError. By default
+	// it waits for the load to end.
+	SoftTimeout time.Duration
+
+	// Beta is XFetch's eagerness: the higher, the earlier a refresh. The default is 1.
+	Beta float64
+
+	// Jitter shortens each TTL by a random share of up to this, which is less than 1, so that keys loaded together do
+	// not expire together. The default is 0.1 under Auto, and otherwise none. Negative means none.
+	Jitter float64
+
+	// NotFoundTTL is how long a loader's ErrNotFound is remembered. The default is the lesser of TTL and 5 s. Negative
+	// means not at all.
+	NotFoundTTL time.Duration
+
+	// Adapt may change the policy of one value. It is handed the cache's own after each load that finds a value, and in
+	// each Set. Jitter applies afterwards.
+	Adapt func(key K, value V, policy *Policy)
+
+	// Version names the shape of the value. Nodes with different versions share invalidations but not values, so a
+	// deploy can change V. The store keeps the three newest. The default is a fingerprint of V's exported fields and
+	// their tags; set it when only the encoding or the meaning changes.
+	Version string
+
+	// OriginLag is how far behind the origin's replicas may be, 30 s at most. A load that begins this soon after an
+	// invalidation is kept only until the time is up.
+	OriginLag time.Duration
+
+	// NearTTL is how long a node may answer from its near copy without hearing from the store. Another node's
+	// invalidation then takes a push's delay to arrive, and NearTTL at worst. By default every read asks the store,
+	// and copies only spare decoding and serve in an outage. It needs a Store.
+	NearTTL time.Duration
+
+	// MaxEntries bounds how many keys the node holds. The default is 100,000.
+	MaxEntries int
+
+	// MaxBytes bounds the summed Size of what the node holds, in which each key counts for MaxBytes/MaxEntries at least.
+	// The default is 64 MiB with a Store, and otherwise no bound.
+	MaxBytes int64
+
+	// Size measures a value for MaxBytes. The default is its encoded length, so without a Store it is required.
+	Size func(key K, value V) int
+
+	// Limiter caps the loads that run at once. By default there is no cap across keys.
+	Limiter *Limiter
+
+	// LoadTimeout is the deadline of a load. The default is 30 s.
+	LoadTimeout time.Duration
+
+	// LeaseTTL is how long a holder that has died keeps others waiting. A live one renews its lease for as long as it
+	// loads. The default is 3 s, and the least 10 ms.
+	LeaseTTL time.Duration
+
+	// StoreTimeout is the deadline of a store call, whatever the store's client does. The default is 250 ms.
+	StoreTimeout time.Duration
+
+	// RequireStore makes a read fail with ErrStore when the store is unreachable. By default the node carries on alone.
+	RequireStore bool
+
+	// Codec encodes values for the store. The default is JSON, with []byte and string stored as they are. A value that
+	// does not come back through it fails its load.
+	Codec Codec[V]
+
+	// Logger gets the troubles that no caller is told of, each once in 10 s at most. The default is slog.Default().
+	Logger *slog.Logger
+
+	// Observer is the hook for metrics and traces.
+	Observer *Observer
+}
+
+// A Policy says how one value is kept. See [Options.Adapt].
+type Policy struct {
+	// TTL is as in Options. With 0 or less the value goes only to the callers on this node that waited for it, and the
+	// key's earlier value is dropped.
+	TTL time.Duration
+
+	// StaleFor and StaleIfError are as in Options. Lock ignores them.
+	StaleFor, StaleIfError time.Duration
+
+	// KeepFor is how long past its TTL the value is held for [Previous] alone, even with a TTL of 0 or less.
+	KeepFor time.Duration
+
+	// Tags are the names by which DeleteTags and ExpireTags reach the value. Each adds a key to the value's reads from
+	// the store.
+	Tags []string
+}
+
+// check returns an error for each option that is bad or contradicts another.
+func (o *Options[K, V]) check() error {
+	var errs []error
+	refuse := func(bad bool, format string, args ...any) {
+		if bad {
+			errs = append(errs, fmt.Errorf("corral: Options."+format, args...))
+		}
+	}
+	for _, d := range []struct {
+		name  string
+		value time.Duration
+	}{
+		{"StaleFor", o.StaleFor}, {"StaleIfError", o.StaleIfError}, {"SoftTimeout", o.SoftTimeout},
+		{"OriginLag", o.OriginLag}, {"NearTTL", o.NearTTL}, {"LoadTimeout", o.LoadTimeout},
+		{"LeaseTTL", o.LeaseTTL}, {"StoreTimeout", o.StoreTimeout},
+	} {
+		refuse(d.value < 0, "%s is negative: %v", d.name, d.value)
+	}
+	alone := o.Store == nil
+	refuse(o.TTL <= 0, "TTL must be positive, not %v", o.TTL)
+	refuse(o.Name == "" && !alone, "Name is required with a Store")
+	refuse(int(o.Strategy) >= len(strategies), "Strategy %d is unknown", o.Strategy)
+	refuse(o.Strategy == Lock && o.StaleFor > 0, "StaleFor contradicts Lock, which serves nothing stale")
+	refuse(o.Strategy == Lock && o.StaleIfError > 0, "StaleIfError contradicts Lock, which serves nothing stale")
+	refuse(o.SoftTimeout > 0 && o.StaleIfError == 0 && (o.Adapt == nil || o.Strategy == Lock),
+		"SoftTimeout needs StaleIfError, or there is no value to serve")
+	refuse(!(o.Beta >= 0) || math.IsInf(o.Beta, 0), "Beta must be a positive number, not %v", o.Beta)
+	refuse(!(o.Jitter < 1), "Jitter must be less than 1, not %v", o.Jitter)
+	refuse(o.OriginLag > record.TombstoneTTL, "OriginLag is %v, and at most %v", o.OriginLag, record.TombstoneTTL)
+	refuse(o.LeaseTTL > 0 && o.LeaseTTL < 10*time.Millisecond, "LeaseTTL is %v, and at least 10ms", o.LeaseTTL)
+	refuse(o.MaxEntries < 0, "MaxEntries is negative: %d", o.MaxEntries)
+	refuse(o.MaxBytes < 0, "MaxBytes is negative: %d", o.MaxBytes)
+	refuse(o.MaxBytes > 0 && o.Size == nil && alone, "MaxBytes needs Size when there is no Store")
+	refuse(o.NearTTL > 0 && alone, "NearTTL needs a Store")
+	refuse(o.RequireStore && alone, "RequireStore needs a Store")
+	refuse(o.Limiter != nil && o.Limiter.slots == nil, "Limiter must come from NewLimiter, with 1 load or more")
+	return errors.Join(errs...)
+}
+
+func (o *Options[K, V]) setDefaults() {
+	for _, d := range []*time.Duration{
+		&o.TTL, &o.StaleFor, &o.StaleIfError, &o.SoftTimeout, &o.NearTTL, &o.LoadTimeout, &o.LeaseTTL, &o.StoreTimeout,
+	} {
+		*d = min(*d, longest)
+	}
+	if o.Strategy == SWR {
+		o.StaleFor = cmp.Or(o.StaleFor, o.TTL)
+	}
+	if o.Strategy == Auto {
+		o.Jitter = cmp.Or(o.Jitter, 0.1)
+	}
+	o.Jitter = max(o.Jitter, 0)
+	o.Beta = cmp.Or(o.Beta, 1)
+	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(o.TTL, 5*time.Second))
+	o.MaxEntries = cmp.Or(o.MaxEntries, 100_000)
+	o.LoadTimeout = cmp.Or(o.LoadTimeout, 30*time.Second)
+	o.LeaseTTL = cmp.Or(o.LeaseTTL, 3*time.Second)
+	o.StoreTimeout = cmp.Or(o.StoreTimeout, 250*time.Millisecond)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.Observer = cmp.Or(o.Observer, &Observer{})
+	if o.Store == nil {
+		return
+	}
+	o.MaxBytes = cmp.Or(o.MaxBytes, 64<<20)
+	if o.Version == "" {
+		o.Version = shape.Of(reflect.TypeFor[V]())
+	}
+	if o.Codec == nil {
+		o.Codec = defaultCodec[V]{}
+	}
+}
