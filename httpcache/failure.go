@@ -1,0 +1,82 @@
+package httpcache
+
+import (
+	"context"
+	"errors"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/corral/corral"
+)
+
+// An originError is a failed load, as the status for those who shared it. They never get the origin's own error page,
+// which may be about the client that caused it.
+type originError int
+
+func (e originError) Error() string { return "origin failed with status " + strconv.Itoa(int(e)) }
+
+// outages are the statuses that stale-if-error calls errors (RFC 5861, section 4).
+var outages = []int{
+	http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+}
+
+func isOutage(status int) bool { return slices.Contains(outages, status) }
+
+// failureOf returns the error, if any, that a response which is not shareable makes of its load. A failure leaves the
+// previous response in place and makes the fleet back off; anything else replaces it with a marker.
+func failureOf(c *call, previous *entry) error {
+	switch {
+	case c == nil:
+		return nil
+	case c.err != nil:
+		return originError(statusOf(c.err))
+	case isOutage(c.status):
+		return originError(c.status)
+	}
+	switch c.status {
+	case http.StatusBadRequest, http.StatusRequestTimeout, http.StatusTooManyRequests,
+		http.StatusRequestHeaderFieldsTooLarge:
+		// These refuse the client whose request was used, and say nothing against the response that others are getting.
+		if previous != nil {
+			return originError(http.StatusServiceUnavailable)
+		}
+	}
+	return nil
+}
+
+// statusOf chooses the status for an error. It goes by the text, which is all of an error that reaches other nodes.
+func statusOf(err error) int {
+	for _, status := range outages {
+		if strings.Contains(err.Error(), originError(status).Error()) {
+			return status
+		}
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return http.StatusGatewayTimeout
+	case errors.Is(err, corral.ErrOverloaded), errors.Is(err, corral.ErrBackoff), errors.Is(err, context.Canceled):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusInternalServerError
+}
+
+// fail answers a request for which there is no response.
+func (x *exchange) fail(err error) {
+	detail := "fwd=miss; detail=failed"
+	if wait, backingOff := corral.RetryIn(err); backingOff {
+		x.w.Header().Set("Retry-After", strconv.Itoa(max(int(math.Ceil(wait.Seconds())), 1)))
+		detail = "detail=backoff"
+	} else if errors.Is(err, corral.ErrOverloaded) {
+		detail = "detail=overloaded"
+	}
+	x.refuse(statusOf(err), detail)
+}
+
+func (x *exchange) refuse(status int, detail string) {
+	x.w.Header().Set("Cache-Control", "no-store")
+	addCacheStatus(x.w.Header(), detail)
+	http.Error(x.w, http.StatusText(status), status)
+}
