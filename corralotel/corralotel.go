@@ -1,0 +1,145 @@
+// Package corralotel reports what caches do to OpenTelemetry.
+//
+// Counts are read from [corral.Cache.Stats] when the SDK collects, so a hit costs nothing more than it does unobserved.
+// Every metric has the attribute cache, which is the cache's Name. No key is ever an attribute.
+//
+// # Metrics
+//
+//	corral.reads               counter    keys read, by outcome
+//	corral.loads               counter    keys loaded, by cause
+//	corral.loads.failed        counter    keys whose load failed
+//	corral.loads.saved         counter    reads that would have loaded, but for another's load
+//	corral.loads.shed          counter    loads not made because the Limiter had no room
+//	corral.loads.not_kept      counter    results dropped for their Policy, their size or a full store
+//	corral.commits.refused     counter    results dropped for an invalidation or a lost lease
+//	corral.backoffs            counter    reads that did not load because the fleet was backing off
+//	corral.undecodable         counter    damaged or foreign entries met in the store
+//	corral.store.errors        counter    store calls that failed, and writes that were refused
+//	corral.store.outages       counter    times that a server of the store was given up on
+//	corral.store.down          up-down    nodes that are without some server of the store now
+//	corral.invalidations.owed  up-down    invalidations that failed and are being retried
+//	corral.entries             up-down    keys held in this process
+//	corral.load.duration       histogram  seconds in one call of a loader, by cause and failed
+//	corral.wait.duration       histogram  seconds that one read waited for loads, by outcome
+//
+// # Traces
+//
+// Each call of a loader runs in a span named corral.load, which is linked to the spans of the callers on that node who
+// shared it. It is a child of the caller that started it. A background refresh outlives that caller and does not delay
+// it, so it is the root of a trace of its own, linked to the caller. A read that waited adds the event corral.wait to
+// its caller's span, also when the load ran on another node.
+package corralotel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/corral/corral"
+)
+
+const scope = "github.com/corral/corral/corralotel"
+
+const (
+	cacheKey      = attribute.Key("cache")
+	outcomeKey    = attribute.Key("outcome")
+	causeKey      = attribute.Key("cause")
+	failedKey     = attribute.Key("failed")
+	keysKey       = attribute.Key("keys")
+	backgroundKey = attribute.Key("background")
+	secondsKey    = attribute.Key("seconds")
+)
+
+// Options says where telemetry goes.
+type Options struct {
+	// MeterProvider gets the metrics. The default is the global one.
+	MeterProvider metric.MeterProvider
+
+	// TracerProvider gets the spans. The default is the global one.
+	TracerProvider trace.TracerProvider
+}
+
+// New returns an observer for [corral.Options.Observer]. Make one for the process and give it to every cache: it stays
+// registered for as long as the MeterProvider lives.
+//
+// Caches that have the same Name are summed. The counts of a closed cache stay in the sum, so counters never fall.
+func New(opts Options) (*corral.Observer, error) {
+	if opts.MeterProvider == nil {
+		opts.MeterProvider = otel.GetMeterProvider()
+	}
+	if opts.TracerProvider == nil {
+		opts.TracerProvider = otel.GetTracerProvider()
+	}
+	meter := opts.MeterProvider.Meter(scope)
+	loadTime, loadErr := newTimer(meter, "corral.load.duration", "Time in one call of a loader.")
+	waitTime, waitErr := newTimer(meter, "corral.wait.duration", "Time that one read waited for loads.")
+	if err := errors.Join(loadErr, waitErr); err != nil {
+		return nil, fmt.Errorf("corralotel: %w", err)
+	}
+	counts, err := newCensus(meter)
+	if err != nil {
+		return nil, fmt.Errorf("corralotel: %w", err)
+	}
+	r := &recorder{tracer: opts.TracerProvider.Tracer(scope), loadTime: loadTime, waitTime: waitTime}
+	return &corral.Observer{Open: counts.open, Load: r.load, Wait: r.wait}, nil
+}
+
+// newTimer returns a histogram of seconds. The SDK's default buckets are made for milliseconds.
+func newTimer(meter metric.Meter, name, description string) (metric.Float64Histogram, error) {
+	return meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description),
+		metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60))
+}
+
+// A recorder times and traces each load and each wait.
+type recorder struct {
+	tracer             trace.Tracer
+	loadTime, waitTime metric.Float64Histogram
+}
+
+func (r *recorder) load(ctx context.Context, start corral.LoadStart) (context.Context, func(corral.LoadEnd)) {
+	cache, cause := cacheKey.String(start.Name), causeKey.String(start.Cause.String())
+	starter := trace.SpanContextFromContext(ctx)
+	opts := []trace.SpanStartOption{
+		trace.WithAttributes(cache, cause, keysKey.Int(start.Keys), backgroundKey.Bool(start.Background)),
+	}
+	if start.Background {
+		opts = append(opts, trace.WithNewRoot(), trace.WithLinks(trace.Link{SpanContext: starter}))
+	}
+	ctx, span := r.tracer.Start(ctx, "corral.load", opts...)
+	return ctx, func(end corral.LoadEnd) {
+		r.loadTime.Record(ctx, end.Duration.Seconds(), metric.WithAttributes(cache, cause, failedKey.Bool(end.Err != nil)))
+		if span.IsRecording() {
+			link(span, end.Callers, starter)
+			if end.Err != nil {
+				span.RecordError(end.Err)
+				span.SetStatus(codes.Error, end.Err.Error())
+			}
+		}
+		span.End()
+	}
+}
+
+// link links span to each of the callers' spans once, but not to the starter, which it knows already.
+func link(span trace.Span, callers []context.Context, starter trace.SpanContext) {
+	linked := map[trace.SpanID]bool{starter.SpanID(): true}
+	for _, ctx := range callers {
+		if caller := trace.SpanContextFromContext(ctx); caller.IsValid() && !linked[caller.SpanID()] {
+			linked[caller.SpanID()] = true
+			span.AddLink(trace.Link{SpanContext: caller})
+		}
+	}
+}
+
+func (r *recorder) wait(ctx context.Context, wait corral.Wait) {
+	cache, outcome := cacheKey.String(wait.Name), outcomeKey.String(wait.Outcome.String())
+	r.waitTime.Record(ctx, wait.Duration.Seconds(), metric.WithAttributes(cache, outcome))
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		span.AddEvent("corral.wait", trace.WithAttributes(cache, outcome, secondsKey.Float64(wait.Duration.Seconds())))
+	}
+}
