@@ -1,0 +1,276 @@
+package corralotel_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/corral/corral"
+	"github.com/corral/corral/store"
+)
+
+func bubble(t *testing.T, test func(*rig)) {
+	synctest.Test(t, func(t *testing.T) { test(newRig(t)) })
+}
+
+func alone(o *options) { o.Store = nil }
+
+func TestAHerdCountsAsOneLoadAndTheRestSaved(t *testing.T) {
+	bubble(t, func(r *rig) {
+		var wg sync.WaitGroup
+		for range 4 {
+			c := r.open()
+			for range 25 {
+				wg.Go(func() { r.get(c, "k") })
+			}
+		}
+		wg.Wait()
+		r.want(map[string]float64{
+			"corral.loads cache=c cause=absent":                            1,
+			"corral.loads.saved cache=c":                                   99,
+			"corral.reads cache=c outcome=loaded":                          1,
+			"corral.reads cache=c outcome=shared":                          99,
+			"corral.entries cache=c":                                       4,
+			"corral.load.duration cache=c cause=absent failed=false count": 1,
+			"corral.load.duration cache=c cause=absent failed=false":       loadTime.Seconds(),
+			"corral.wait.duration cache=c outcome=loaded":                  loadTime.Seconds(),
+			"corral.wait.duration cache=c outcome=shared count":            99,
+		})
+	})
+}
+
+func TestReadsAreCountedByOutcome(t *testing.T) {
+	bubble(t, func(r *rig) {
+		near := r.open(func(o *options) { o.NearTTL = time.Second })
+		c := r.open(func(o *options) { o.StaleFor, o.StaleIfError = ttl, 3*ttl })
+		r.get(c, "k")    // loaded
+		r.get(near, "k") // hit
+		r.get(near, "k") // near hit
+		time.Sleep(ttl)
+		r.get(c, "k") // stale hit
+		time.Sleep(2*ttl + time.Second)
+		_, err := c.Get(r.Context(), "k", failing) // fallback
+		r.must(err)
+		_, _ = c.Get(r.Context(), "other", failing) // failed
+		r.want(map[string]float64{
+			"corral.reads cache=c outcome=loaded":    1,
+			"corral.reads cache=c outcome=hit":       1,
+			"corral.reads cache=c outcome=near_hit":  1,
+			"corral.reads cache=c outcome=stale_hit": 1,
+			"corral.reads cache=c outcome=fallback":  1,
+			"corral.reads cache=c outcome=failed":    1,
+			"corral.reads cache=c outcome=shared":    0,
+		})
+	})
+}
+
+func TestLoadsAreCountedByCause(t *testing.T) {
+	wait := func(d time.Duration) func(*rig, *cache) { return func(*rig, *cache) { time.Sleep(d) } }
+	tagged := func(o *options) { o.Adapt = func(_, _ string, p *corral.Policy) { p.Tags = []string{"t"} } }
+	for _, test := range []struct {
+		name, cause string
+		needsStore  bool
+		edit        func(*options)
+		between     func(*rig, *cache)
+	}{
+		{name: "near the end of the TTL", cause: "early", between: wait(ttl - time.Second)},
+		{name: "just past the TTL", cause: "expired", between: wait(ttl + time.Millisecond)},
+		{name: "past the TTL", cause: "expired", between: wait(ttl + 10*time.Second)},
+		{name: "inside StaleFor", cause: "expired", between: wait(ttl), edit: func(o *options) { o.StaleFor = ttl }},
+		{name: "Delete", cause: "invalidated", between: func(r *rig, c *cache) { r.must(c.Delete(r.Context(), "k")) }},
+		{name: "Expire", cause: "invalidated", between: func(r *rig, c *cache) { r.must(c.Expire(r.Context(), "k")) }},
+		{name: "Clear", cause: "invalidated", between: func(r *rig, c *cache) { r.must(c.Clear(r.Context())) }},
+		{name: "DeleteTags", cause: "invalidated", edit: tagged,
+			between: func(r *rig, c *cache) { r.must(c.DeleteTags(r.Context(), "t")) }},
+		{name: "ExpireTags", cause: "invalidated", edit: tagged,
+			between: func(r *rig, c *cache) { r.must(c.ExpireTags(r.Context(), "t")) }},
+		{name: "no TTL", cause: "not_kept", between: wait(0),
+			edit: func(o *options) { o.Adapt = func(_, _ string, p *corral.Policy) { p.TTL = 0 } }},
+		{name: "garbage", cause: "undecodable", needsStore: true, between: func(r *rig, _ *cache) { r.damage("k") }},
+		{name: "outage", cause: "store_down", needsStore: true, between: func(r *rig, _ *cache) {
+			time.Sleep(ttl)
+			r.store.down.Store(true)
+		}},
+	} {
+		for mode, edit := range map[string]func(*options){"fleet": func(*options) {}, "alone": alone} {
+			if test.needsStore && mode == "alone" {
+				continue
+			}
+			t.Run(test.name+"/"+mode, func(t *testing.T) {
+				bubble(t, func(r *rig) {
+					edits := []func(*options){edit}
+					if test.edit != nil {
+						edits = append(edits, test.edit)
+					}
+					c := r.open(edits...)
+					r.get(c, "k")
+					test.between(r, c)
+					r.get(c, "k")
+					time.Sleep(2 * loadTime)
+					r.want(map[string]float64{
+						"corral.loads cache=c cause=absent": 1, "corral.loads cache=c cause=" + test.cause: 1,
+					})
+				})
+			})
+		}
+	}
+}
+
+func (r *rig) damage(key string) {
+	_, err := r.store.Swap(r.Context(), []store.Swap{
+		{Key: "corral:c:k:" + key, Force: true, Value: []byte("written by some other program"), TTL: ttl},
+	})
+	r.must(err)
+}
+
+func TestEachTroubleHasItsCounter(t *testing.T) {
+	for counter, cause := range map[string]func(*rig){
+		"corral.loads.failed": func(r *rig) { _, _ = r.open().Get(r.Context(), "k", failing) },
+		"corral.backoffs": func(r *rig) {
+			c := r.open()
+			for range 3 { // a failure, its retry, and a read in the back-off
+				_, _ = c.Get(r.Context(), "k", failing)
+			}
+		},
+		"corral.loads.not_kept": func(r *rig) {
+			r.get(r.open(func(o *options) { o.Adapt = func(_, _ string, p *corral.Policy) { p.TTL = 0 } }), "k")
+		},
+		"corral.commits.refused": func(r *rig) {
+			other := r.open()
+			_, err := r.open().Get(r.Context(), "k", func(ctx context.Context, key string) (string, error) {
+				return "old", other.Delete(ctx, key)
+			})
+			r.must(err)
+		},
+		"corral.undecodable": func(r *rig) {
+			r.damage("k")
+			r.get(r.open(), "k")
+		},
+		"corral.loads.shed": func(r *rig) {
+			limiter := corral.NewLimiter(1)
+			go r.get(r.open(func(o *options) { o.Limiter = limiter }), "first")
+			synctest.Wait()
+			impatient := r.open(func(o *options) { o.Limiter, o.LoadTimeout = limiter, loadTime/2 })
+			if _, err := impatient.Get(r.Context(), "second", slow); !errors.Is(err, corral.ErrOverloaded) {
+				r.Errorf("got %v, want ErrOverloaded", err)
+			}
+			time.Sleep(loadTime)
+		},
+	} {
+		t.Run(counter, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				cause(r)
+				want := map[string]float64{}
+				for _, other := range []string{
+					"corral.backoffs", "corral.loads.not_kept", "corral.commits.refused", "corral.undecodable",
+					"corral.loads.shed", "corral.store.errors",
+				} {
+					want[other+" cache=c"] = 0
+				}
+				want[counter+" cache=c"] = 1
+				r.want(want)
+			})
+		})
+	}
+}
+
+func TestAnOutageShowsWhileItLasts(t *testing.T) {
+	bubble(t, func(r *rig) {
+		c := r.open()
+		r.store.down.Store(true)
+		r.get(c, "k")
+		if err := c.Delete(r.Context(), "a", "b"); !errors.Is(err, corral.ErrStore) {
+			r.Fatalf("got %v, want ErrStore", err)
+		}
+		r.want(map[string]float64{
+			"corral.store.down cache=c": 1, "corral.store.outages cache=c": 1, "corral.invalidations.owed cache=c": 2,
+		})
+		r.store.down.Store(false)
+		time.Sleep(5 * time.Second)
+		errs := c.Stats().StoreErrors
+		if errs == 0 {
+			r.Error("no store error was counted")
+		}
+		r.want(map[string]float64{
+			"corral.store.down cache=c": 0, "corral.store.outages cache=c": 1, "corral.invalidations.owed cache=c": 0,
+			"corral.store.errors cache=c": float64(errs),
+		})
+	})
+}
+
+func TestAClosedCacheKeepsItsCountsButNotItsLevels(t *testing.T) {
+	bubble(t, func(r *rig) {
+		first, second := r.open(alone), r.open(alone)
+		other := r.open(alone, func(o *options) { o.Name = "other" })
+		for _, c := range []*cache{first, second, other} {
+			r.get(c, "k")
+		}
+		r.must(first.Close())
+		r.must(first.Close())
+		r.want(map[string]float64{
+			"corral.loads cache=c cause=absent": 2, "corral.entries cache=c": 1, "corral.loads cache=other cause=absent": 1,
+		})
+		r.must(second.Close())
+		r.get(r.open(alone), "k")
+		r.want(map[string]float64{"corral.loads cache=c cause=absent": 3, "corral.entries cache=c": 1})
+	})
+}
+
+func TestCountersNeverFallWhileCachesComeAndGo(t *testing.T) {
+	const caches, name = 200, "corral.reads cache=c outcome=failed"
+	r := newRig(t)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for range caches {
+			c := r.open(alone, func(o *options) { o.MaxEntries = 10 })
+			_, _ = c.Get(r.Context(), "k", failing)
+			_ = c.Close()
+		}
+	}()
+	for last, running := 0.0, true; running; {
+		select {
+		case <-done:
+			running = false
+		default:
+		}
+		now := r.collect()[name]
+		if now < last {
+			t.Errorf("the counter fell from %v to %v", last, now)
+		}
+		last = now
+	}
+	r.want(map[string]float64{name: caches})
+}
+
+func TestNoKeyIsAnAttribute(t *testing.T) {
+	bubble(t, func(r *rig) {
+		c := r.open()
+		r.get(c, "secret")
+		_, _ = c.Get(r.Context(), "secret too", failing)
+		names := []string{}
+		for name := range r.collect() {
+			names = append(names, name)
+		}
+		for _, span := range r.spans.Ended() {
+			names = append(names, seriesName(span.Name(), span.Attributes()))
+		}
+		if all := strings.Join(names, "\n"); strings.Contains(all, "secret") || !strings.Contains(all, "corral.load ") {
+			r.Errorf("got:\n%s\nwant a load's span, and no key", all)
+		}
+	})
+}
+
+func TestAnObservedHitAllocatesNothing(t *testing.T) {
+	r := newRig(t)
+	c := r.open(alone)
+	r.must(c.Set(t.Context(), "k", "v"))
+	if n := testing.AllocsPerRun(1000, func() { _, _ = c.Get(t.Context(), "k", failing) }); n != 0 {
+		t.Errorf("a hit makes %v allocations", n)
+	}
+	r.want(map[string]float64{"corral.reads cache=c outcome=hit": 1001})
+}
