@@ -125,7 +125,7 @@ func (c *Cache[K, V]) closed() bool { return c.ctx.Err() != nil }
 
 // storeKey returns the key's name in the store, or "" if there is no store.
 func (c *Cache[K, V]) storeKey(key K) (string, error) {
-	if key != key { //nolint:staticcheck,gocritic // a NaN, whose flight could never be found again
+	if key != key { //nolint:gocritic // a NaN, whose flight could never be found again
 		return "", errNaNKey
 	}
 	if c.ledger == nil {

@@ -13,8 +13,8 @@
 // The origin is what a loader reads. A node is one [Cache], and its fleet is every Cache with the same Name on the same
 // store: see packages redisstore, memcachestore and memstore. Without a store, a Cache serves one process. A flight is
 // the callers of one node that share a load, and the lease is the right to make that load for the fleet. A value is
-// fresh for its TTL, counted from the end of its load, and stale after. A near copy is a node's decoded copy of a stored
-// value.
+// fresh for its TTL, counted from the end of its load, and stale after. A near copy is a node's decoded copy of a
+// stored value.
 //
 // # Keys and values
 //

@@ -137,10 +137,8 @@ func (c *Cache[K, V]) next(f *flight[K, V], now int64) step {
 	case f.Err != nil && c.opts.RequireStore:
 		c.land(f, answer[V]{err: storeError(f.Err), ticket: anyone})
 	case e.stateOrNil().answers() && !e.sameAs(f.replaces) && !e.expired && (now < e.fresh || f.waited):
-		c.counts.loadsSaved.Add(1)
 		c.land(f, answer[V]{entry: e, ticket: f.ticket})
 	case e.stateOrNil().backingOff(now):
-		c.counts.backoffs.Add(1)
 		c.land(f, answer[V]{err: e.backoffError(now), ticket: f.ticket})
 	case c.ledger == nil || f.Err != nil:
 		return loadUnaided
@@ -286,6 +284,8 @@ func (c *Cache[K, V]) causeOf(f *flight[K, V]) Cause {
 		return CauseExpired
 	case recently(rec.InvalidatedAt, time.Now().UnixNano()), c.ledger == nil && recently(c.invalidatedAt(f, nil), now):
 		return CauseInvalidated
+	case f.lapsed:
+		return CauseExpired
 	}
 	return CauseAbsent
 }

@@ -43,7 +43,8 @@ type answer[V any] struct {
 	ticket int64 // callers whose own ticket is earlier may take it
 }
 
-// A job is the flights that one call started. Those of them that come to be loaded together make one call of its loader.
+// A job is the flights that one call started. Those of them that come to be loaded together make one call of its
+// loader.
 type job[K comparable, V any] struct {
 	ctx    context.Context // the caller's, without its cancellation
 	loader loader[K, V]
@@ -120,7 +121,6 @@ func (c *Cache[K, V]) embark(ctx context.Context, reads []*read[K, V], load load
 	// Refreshes are a job of their own, so that callers do not wait for keys that they already have.
 	var awaited, background []*flight[K, V]
 	var lastJob *job[K, V]
-	var saved uint64
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -137,7 +137,6 @@ func (c *Cache[K, V]) embark(ctx context.Context, reads []*read[K, V], load load
 			r.fail(errOwnKey)
 			continue
 		case f != nil:
-			saved++
 		case waits:
 			f = c.newFlight(ctx, r, load, &awaited)
 			f.job.parent = inside
@@ -146,13 +145,14 @@ func (c *Cache[K, V]) embark(ctx context.Context, reads []*read[K, V], load load
 		}
 		if r.flight = f; !waits {
 			r.serve(now)
-			r.result.Refreshing = r.leads
+			if r.result.Refreshing = r.leads; running {
+				c.counts.wentOn.Add(1)
+			}
 		} else if f.job != lastJob {
 			lastJob = f.job
 			c.attend(ctx, f.job, inside)
 		}
 	}
-	c.counts.loadsSaved.Add(saved)
 	c.dispatch(awaited, background)
 }
 

@@ -117,8 +117,8 @@ func (c *Cache[K, V]) GetMany(
 	return values, first
 }
 
-// Peek returns the value that Get would serve without waiting, and never loads or refreshes. If there is none it returns
-// [ErrMiss], or [ErrNotFound] if that is what is remembered.
+// Peek returns the value that Get would serve without waiting, and never loads or refreshes. If there is none it
+// returns [ErrMiss], or [ErrNotFound] if that is what is remembered.
 func (c *Cache[K, V]) Peek(ctx context.Context, key K) (Result[V], error) {
 	r := &read[K, V]{sight: sight[K, V]{key: key, entry: c.held(key)}, u: 1}
 	now := c.consult(ctx, []*read[K, V]{r}, false)

@@ -37,7 +37,8 @@ func TestColdHerdMakesOneLoad(t *testing.T) {
 }
 
 func TestLockFreeStrategiesLoadPerNodeOrPerCaller(t *testing.T) {
-	for strategy, want := range map[corral.Strategy]int{corral.XFetchSingleFlight: 4, corral.XFetch: 40, corral.Naive: 40} {
+	loads := map[corral.Strategy]int{corral.XFetchSingleFlight: 4, corral.XFetch: 40, corral.Naive: 40}
+	for strategy, want := range loads {
 		t.Run(strategy.String(), func(t *testing.T) {
 			onFleets(t, func(r rig) {
 				o, nodes := slowOrigin(), r.nodes(4, options{Strategy: strategy})

@@ -25,6 +25,7 @@ type sight[K comparable, V any] struct {
 	entry   *entry[V] // before the look, the one that the node holds; after it, the one that stands; or nil
 	dead    bool      // the store has a value that was invalidated
 	damaged bool      // the store has something that cannot be read
+	lapsed  bool      // at this look or an earlier one, the node's copy was past its TTL
 
 	parsed *record.Entry // of Value; see record
 }
@@ -158,6 +159,7 @@ func (c *Cache[K, V]) rebuild(ctx context.Context, s *sight[K, V], verdict *ledg
 		}
 	}
 	held := s.entry
+	s.lapsed = s.lapsed || before.stateOrNil().answers() && s.ticket >= before.fresh
 	s.entry, s.dead = c.mirror(s, verdict, before, held), verdict.Dead
 	if s.damaged {
 		c.counts.undecodable.Add(1)

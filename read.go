@@ -177,6 +177,9 @@ func (c *Cache[K, V]) await(ctx context.Context, reads []*read[K, V], ticket, si
 		case a.ticket <= ticket:
 			r.awaited = a.entry
 		case a.err != nil:
+			if !a.loaded && errors.Is(a.err, ErrBackoff) {
+				c.counts.backoffs.Add(1)
+			}
 			r.fail(a.err)
 			failed = append(failed, r)
 		case r.leads && a.loaded:

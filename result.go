@@ -64,7 +64,8 @@ const (
 	CauseInvalidated
 	// CauseUndecodable is a damaged or foreign entry in the store.
 	CauseUndecodable
-	// CauseNotKept is a key whose last result could not be kept, or that the store has no room for.
+	// CauseNotKept is a key whose last result could not be kept, or that the store has no room for. A cache without a
+	// store keeps no trace of such a result, and counts the next load as CauseAbsent.
 	CauseNotKept
 	// CauseStoreDown is a load made without the store, because it could not be reached.
 	CauseStoreDown

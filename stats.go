@@ -39,9 +39,11 @@ type counts struct {
 	reads tally.Tally // by Outcome
 	loads [causes]atomic.Uint64
 
-	loadErrors, loadsSaved, loadsShed, refusedCommits, notKept atomic.Uint64
-	backoffs, undecodable, storeErrors, outages                atomic.Uint64
-	loadTime, waitTime                                         atomic.Int64
+	wentOn atomic.Uint64 // reads that were due to load, and were served because a load was running
+
+	loadErrors, loadsShed, refusedCommits, notKept atomic.Uint64
+	backoffs, undecodable, storeErrors, outages    atomic.Uint64
+	loadTime, waitTime                             atomic.Int64
 }
 
 var _ [tally.Kinds - outcomes]struct{} // does not compile if the outcomes outgrow a Tally
@@ -53,7 +55,6 @@ func (c *Cache[K, V]) Stats() Stats {
 		ReadsBy:        make(map[Outcome]uint64, outcomes),
 		LoadsBy:        make(map[Cause]uint64, causes),
 		LoadErrors:     n.loadErrors.Load(),
-		LoadsSaved:     n.loadsSaved.Load(),
 		LoadsShed:      n.loadsShed.Load(),
 		RefusedCommits: n.refusedCommits.Load(),
 		NotKept:        n.notKept.Load(),
@@ -69,6 +70,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		s.ReadsBy[o] = n.reads.Sum(uint8(o))
 		s.Reads += s.ReadsBy[o]
 	}
+	s.LoadsSaved = s.ReadsBy[Shared] + n.wentOn.Load()
 	for cause := range Cause(causes) {
 		s.LoadsBy[cause] = n.loads[cause].Load()
 		s.Loads += s.LoadsBy[cause]

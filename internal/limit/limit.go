@@ -120,12 +120,13 @@ func (s *Slot) Lend(r *Request) {
 		return
 	}
 	r.loan = s
-	for i := len(l.queue) - 1; i >= 0; i-- {
-		if l.queue[i].Request == r {
+	l.queue = slices.DeleteFunc(l.queue, func(w *waiter) bool {
+		if w.Request == r {
 			s.users++
-			l.grant(i, s)
+			w.granted <- s
 		}
-	}
+		return w.Request == r
+	})
 }
 
 // Release ends one use of the slot. It does nothing for a nil slot.

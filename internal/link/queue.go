@@ -17,7 +17,8 @@ const (
 
 var errStuck = errors.New("too many earlier calls have not returned")
 
-// A queue gathers questions Q into batches, whose answers A its workers get from the store. The shard's mutex guards it.
+// A queue gathers questions Q into batches, whose answers A its workers get from the store. The shard's mutex guards
+// it.
 type queue[Q, A any] struct {
 	shard    *shard
 	call     func(context.Context, []Q) ([]A, error)

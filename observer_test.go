@@ -1,0 +1,44 @@
+package corral_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/corral/corral"
+)
+
+func TestObserverHearsOfLoadsAndWaitsButNotHits(t *testing.T) {
+	everywhere(t, func(r rig) {
+		var (
+			mu    sync.Mutex
+			heard []string
+		)
+		hear := func(format string, args ...any) {
+			mu.Lock()
+			defer mu.Unlock()
+			heard = append(heard, fmt.Sprintf(format, args...))
+		}
+		o, c := slowOrigin(), r.node(options{Observer: &corral.Observer{
+			Open: func(name string, stats func() corral.Stats) func() {
+				return func() {
+					s := stats()
+					hear("closed %s: %d reads, %d load, %d saved, %v waited", name, s.Reads, s.Loads, s.LoadsSaved, s.WaitTime)
+				}
+			},
+			Load: func(ctx context.Context, start corral.LoadStart) (context.Context, func(corral.LoadEnd)) {
+				return ctx, func(end corral.LoadEnd) { hear("%+v took %v for %d", start, end.Duration, len(end.Callers)) }
+			},
+			Wait: func(_ context.Context, wait corral.Wait) { hear("waited %v", wait.Duration) },
+		}})
+		first, second := r.begin(c, o), r.begin(c, o)
+		<-first
+		<-second
+		r.want(r.get(c, o), "k1", corral.Hit)
+		r.ok(c.Close())
+		equal(r, "heard", strings.Join(heard, "; "), "{Name:test Keys:1 Cause:absent Background:false} took 300ms for 2; "+
+			"waited 300ms; waited 300ms; closed test: 3 reads, 1 load, 1 saved, 600ms waited")
+	})
+}
