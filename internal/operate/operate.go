@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/ledger"
@@ -75,12 +77,11 @@ func (f *Fleet) read(ctx context.Context, keys []string) ([][]byte, error) {
 	return records, nil
 }
 
-// entries returns the text of each key as it was typed, and where its entry is in the store. A string that needs quotes
-// may come with them or raw.
+// entries returns the text of each key as it was typed, and where its entry is in the store. A string that is not
+// printable may come quoted or raw.
 func (f *Fleet) entries(typed []string) (texts, keys []string) {
 	for _, text := range typed {
-		// A key's text is printable, and quotes do not make it less so.
-		if probe := "_" + text; text == "" || keytext.String(probe) != probe {
+		if !utf8.ValidString(text) || strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsPrint(c) }) {
 			text = keytext.String(text)
 		}
 		texts, keys = append(texts, text), append(keys, f.ledger.Entry(text))

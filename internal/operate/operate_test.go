@@ -258,7 +258,7 @@ func TestAKeyMayBeTypedQuotedOrRaw(t *testing.T) {
 	for key, typings := range map[string][]string{
 		"a b,{c}": {"a b,{c}"},
 		"a\nb":    {"a\nb", `"a\nb"`},
-		"":        {"", `""`},
+		"":        {`""`},
 		`"q"`:     {`"\"q\""`},
 	} {
 		bubble(t, func(r *rig) {
@@ -266,6 +266,16 @@ func TestAKeyMayBeTypedQuotedOrRaw(t *testing.T) {
 			r.inspect(typings...)
 		})
 	}
+}
+
+func TestAKeyWithoutFieldsHasTheEmptyText(t *testing.T) {
+	bubble(t, func(r *rig) {
+		c, err := corral.New(corral.Options[struct{}, string]{Name: "c", TTL: ttl, Store: r.store})
+		r.must(err)
+		defer c.Close()
+		r.must(c.Set(r.Context(), struct{}{}, "v"))
+		r.inspect("")
+	})
 }
 
 func TestATypoIsNotFoundHoweverOftenItIsTried(t *testing.T) {
