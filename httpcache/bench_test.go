@@ -34,7 +34,7 @@ func warmHit(tb testing.TB, opts httpcache.Options, fields ...string) func() {
 		addFields(w.Header(), append(fields, "Cache-Control: max-age=3600", "Content-Type: text/plain", `ETag: "a"`))
 		_, _ = w.Write(page)
 	}))
-	r := httptest.NewRequest("GET", "/products/42?currency=eur", nil)
+	r := httptest.NewRequest(http.MethodGet, "/products/42?currency=eur", nil)
 	addFields(r.Header, []string{"Accept: */*", "Accept-Encoding: gzip, deflate, br", "User-Agent: bench"})
 	w := &nullWriter{header: make(http.Header)}
 	hit := func() {
@@ -47,10 +47,10 @@ func warmHit(tb testing.TB, opts httpcache.Options, fields ...string) func() {
 	return hit
 }
 
-func TestAHitAllocatesOnlyItsExchangeKeyAndLoader(t *testing.T) {
+func TestAHitAllocatesOnlyItsExchangeKeyLoaderAndValues(t *testing.T) {
 	for _, fields := range [][]string{nil, {"Vary: Accept-Encoding"}} {
-		if got := testing.AllocsPerRun(200, warmHit(t, httpcache.Options{}, fields...)); got > 3 {
-			t.Errorf("with %q a hit makes %v allocations, want at most 3", fields, got)
+		if got := testing.AllocsPerRun(200, warmHit(t, httpcache.Options{}, fields...)); got > 4 {
+			t.Errorf("with %q a hit makes %v allocations, want at most 4", fields, got)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func TestAPassingBodyOutlivesLoadTimeout(t *testing.T) {
 				w.Header().Set("Cache-Control", directives)
 				for i := 0; i < 10 && r.Context().Err() == nil; i++ {
 					fmt.Fprint(w, i)
-					time.Sleep(time.Second)
+					time.Sleep(400 * time.Millisecond)
 				}
 			})
 			s.get("/").wantBody("0123456789")
@@ -131,13 +131,13 @@ func TestASlowClientPacesNobodyElse(t *testing.T) {
 			w.Header().Set("Cache-Control", directives)
 			fmt.Fprint(w, strings.Repeat("x", 1<<20))
 		}))
-		r := httptest.NewRequest("GET", "/", nil)
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.Header.Set("Who", "slow")
 		go handler.ServeHTTP(stuckWriter{httptest.NewRecorder(), t.Context().Done()}, r)
 		<-started
 
 		w := httptest.NewRecorder()
-		if handler.ServeHTTP(w, httptest.NewRequest("GET", "/", nil)); w.Body.Len() != 1<<20 {
+		if handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil)); w.Body.Len() != 1<<20 {
 			t.Errorf("got %d with %d bytes", w.Code, w.Body.Len())
 		}
 	}

@@ -37,6 +37,7 @@ type call struct {
 	// What has been read so far.
 	head
 	body        []byte
+	heardAt     time.Time // of the last chunk
 	flushed     bool
 	deadline    *time.Time  // the last write deadline that the origin set
 	trailer     http.Header // the header as the origin left it; nil until it has returned
@@ -116,6 +117,9 @@ func (c *call) readBody(ctx context.Context, limit int64) error {
 		e, err := c.next(ctx)
 		if err != nil {
 			return err
+		}
+		if len(e.chunk) > 0 {
+			c.heardAt = time.Now()
 		}
 		if c.body = append(c.body, e.chunk...); int64(len(c.body)) > limit {
 			return errTooLarge

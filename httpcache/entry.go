@@ -17,9 +17,7 @@ import (
 type entry struct {
 	Stored stored
 
-	// Worked out once, so that a hit parses nothing.
-	fields     []field
-	validators validators
+	validators validators // worked out once, so that a hit parses nothing
 
 	stamp      atomic.Pointer[stamp]
 	challenged atomic.Bool // of a marker: a request on this node has set about replacing it
@@ -36,16 +34,8 @@ type stored struct {
 	Body   []byte
 }
 
-type field struct {
-	name   string
-	values []string
-}
-
 func newEntry(s stored) *entry {
-	e := &entry{Stored: s, fields: make([]field, 0, len(s.Header)), validators: validatorsOf(s.Header)}
-	for name, values := range s.Header {
-		e.fields = append(e.fields, field{name, values})
-	}
+	e := &entry{Stored: s, validators: validatorsOf(s.Header)}
 	if e.validators.modified.IsZero() { // RFC 9111, section 4.3.2
 		e.validators.modified = parseDate(s.Header["Date"])
 	}
@@ -83,11 +73,11 @@ func adapt(key string, e *entry, p *corral.Policy) {
 
 // sizeOf estimates the memory that an entry holds on to.
 func sizeOf(key string, e *entry) int {
-	const perEntry, perString = 512, 64
+	const perEntry, perString = 1024, 64
 	size := perEntry + len(key) + cap(e.Stored.Body)
-	for _, f := range e.fields {
-		size += perString + len(f.name)
-		for _, value := range f.values {
+	for name, values := range e.Stored.Header {
+		size += perString + len(name)
+		for _, value := range values {
 			size += perString + len(value)
 		}
 	}

@@ -31,7 +31,7 @@ func Example() {
 		defer cache.Close()
 
 		w := httptest.NewRecorder()
-		cache.Handler(mux).ServeHTTP(w, httptest.NewRequest("GET", "/trending", nil))
+		cache.Handler(mux).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/trending", nil))
 		fmt.Println(w.Body)
 	}
 	// Output:
@@ -64,7 +64,7 @@ func ExampleOptions() {
 	}))
 
 	for _, target := range []string{"/products/1?utm_source=mail", "/products/1", "/cart", "/cart"} {
-		r := httptest.NewRequest("GET", target, nil)
+		r := httptest.NewRequest(http.MethodGet, target, nil)
 		r.Header.Set("Cookie", "session=1")
 		handler.ServeHTTP(httptest.NewRecorder(), r)
 	}
@@ -90,7 +90,7 @@ func ExampleCache_PurgeTags() {
 	}))
 	show := func() {
 		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequest("GET", "/products/1", nil))
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/products/1", nil))
 		fmt.Println(w.Body)
 	}
 
@@ -98,7 +98,7 @@ func ExampleCache_PurgeTags() {
 	price = 60
 	show()
 	if err := cache.PurgeTags(context.Background(), "seller-7"); err != nil {
-		log.Fatal(err)
+		log.Print(err) // it is retried in the background
 	}
 	show()
 	// Output:

@@ -95,8 +95,7 @@ func removeHopByHop(h http.Header) {
 	}
 }
 
-// put sets a field of a client's response. Values may be shared with other responses, so they are clipped: whoever
-// adds to them gets a copy. What middleware outside the cache has put in a list is kept.
+// put sets a field of a client's response. What middleware outside the cache has put in a list is kept.
 func put(h http.Header, name string, values []string) {
 	switch name {
 	case "Vary", "Set-Cookie", "Link", "Server-Timing":
@@ -104,5 +103,5 @@ func put(h http.Header, name string, values []string) {
 			values = slices.Concat(earlier, values)
 		}
 	}
-	h[name] = slices.Clip(values)
+	h[name] = slices.Clip(values) // they share an array with the next field's
 }

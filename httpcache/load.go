@@ -68,12 +68,17 @@ func (c *Cache) adopt(ctx context.Context, r *http.Request) *entry {
 // ask puts a generalized request to the origin, as a conditional one if previous has validators. It returns the entry
 // that the answer makes. Unless that is shareable, it also returns the answer, which may still be arriving or be an
 // error, for the client that waits for key.
-func (x *exchange) ask(ctx context.Context, r *http.Request, previous *entry, key string) (*entry, *call) {
+func (x *exchange) ask(ctx context.Context, r *http.Request, previous *entry, key string) (e *entry, own *call) {
 	opts := &x.cache.opts
 	outgoing := r.Clone(ctx) // the origin may change it
 	revalidating := previous != nil && previous.Stored.Status == http.StatusOK && previous.matches(r.Header) &&
 		setConditions(outgoing.Header, previous.Stored.Header)
 	c := startCall(x.origin, outgoing, opts.Logger)
+	defer func() {
+		if own == nil {
+			c.cancel()
+		}
+	}()
 
 	ctx, stop := context.WithTimeout(ctx, opts.LoadTimeout)
 	defer stop()
@@ -97,21 +102,22 @@ func (x *exchange) ask(ctx context.Context, r *http.Request, previous *entry, ke
 		return newMarker(t.Verdict), c
 	}
 	switch err := c.readBody(ctx, opts.MaxBodyBytes); {
-	case errors.Is(err, errTooLarge), errors.Is(err, context.DeadlineExceeded) && previous == nil:
+	case errors.Is(err, errTooLarge):
 		return newMarker(oversized), c
+	case errors.Is(err, context.DeadlineExceeded) && previous == nil && time.Since(c.heardAt) < opts.LoadTimeout/2:
+		return newMarker(oversized), c // a stream, rather than an origin that has hung
 	case err != nil:
 		c.err = err
 		return newMarker(unshareable), c
 	}
 
-	e := newEntry(opts.toStore(r, c, t, now))
+	e = newEntry(opts.toStore(r, c, t, now))
 	if t.Verdict == unconfirmed {
 		return e, c
 	}
 	if previous != nil && previous.Stored.Status < http.StatusInternalServerError && isOutage(c.status) {
 		return newMarker(unshareable), c // an error that says it may be cached still does not replace a good response
 	}
-	c.cancel()
 	return e, nil
 }
 

@@ -77,8 +77,9 @@ func (x *exchange) confirm(key string, result corral.Result[*entry]) {
 		x.respond(corral.Result[*entry]{Value: e, Outcome: corral.Loaded})
 		return
 	}
-	if e.Stored.Terms.Verdict == unconfirmed && !own.revalidated && result.Age >= markerGrace {
-		x.challenge(key, marker, e) // safe against any purge, since the origin confirms each use
+	superseded := !own.revalidated || e.Stored.Terms.Verdict != unconfirmed
+	if own.err == nil && own.status == http.StatusOK && superseded && result.Age >= markerGrace {
+		x.challenge(key, marker, e) // a marker cannot undo a purge, since the origin confirms each use
 	}
 	x.relay(own)
 }

@@ -146,7 +146,7 @@ func without(r *http.Request, names ...string) *http.Request {
 func withQuery(r *http.Request, query string) *http.Request {
 	out, target := *r, *r.URL
 	target.RawQuery = query
-	out.URL = &target
+	out.URL, out.Form = &target, nil
 	out.RequestURI = joinQuery(sentPath(r), query)
 	return &out
 }

@@ -17,11 +17,12 @@ const cacheStatusPrefix = "corral; "
 // respond answers from a shareable entry.
 func (x *exchange) respond(result corral.Result[*entry]) {
 	e, h := result.Value, x.w.Header()
-	for _, f := range e.fields {
-		put(h, f.name, f.values)
-	}
 	s := e.stampFor(result)
-	h["Age"], h["Cache-Status"] = s.age, s.cacheStatus
+	values := slices.Clone(s.values) // or middleware that edits one in place would do so for every client
+	for _, f := range s.fields {
+		put(h, f.name, values[:f.count])
+		values = values[f.count:]
+	}
 
 	ok := e.Stored.Status == http.StatusOK
 	switch {
@@ -79,11 +80,22 @@ func (v validators) unchanged(request http.Header) bool {
 	return !since.IsZero() && !v.modified.IsZero() && !v.modified.After(since)
 }
 
-// A stamp holds the two fields that differ between the responses made from one entry. It serves for a second.
+// A stamp is an entry's header with Age and Cache-Status added, laid out to be copied. It serves for a second.
 type stamp struct {
-	seconds          int64
-	parameters       string
-	age, cacheStatus []string
+	seconds    int64
+	parameters string
+
+	fields []field
+	values []string // of every field, in order
+}
+
+type field struct {
+	name  string
+	count int
+}
+
+func (s *stamp) add(name string, values ...string) {
+	s.fields, s.values = append(s.fields, field{name, len(values)}), append(s.values, values...)
 }
 
 func (e *entry) stampFor(result corral.Result[*entry]) *stamp {
@@ -103,12 +115,15 @@ func (e *entry) stampFor(result corral.Result[*entry]) *stamp {
 		return s
 	}
 	ttl := strconv.FormatInt(int64(t.Lifetime/time.Second)-seconds, 10)
-	s := &stamp{
-		seconds:     seconds,
-		parameters:  parameters,
-		age:         []string{strconv.FormatInt(seconds, 10)},
-		cacheStatus: withCacheStatus(e.Stored.Header["Cache-Status"], parameters+"; ttl="+ttl),
+	h, s := e.Stored.Header, &stamp{seconds: seconds, parameters: parameters}
+	s.fields, s.values = make([]field, 0, len(h)+2), make([]string, 0, len(h)+2)
+	for name, values := range h {
+		if name != "Cache-Status" {
+			s.add(name, values...)
+		}
 	}
+	s.add("Age", strconv.FormatInt(seconds, 10))
+	s.add("Cache-Status", withCacheStatus(h["Cache-Status"], parameters+"; ttl="+ttl)...)
 	e.stamp.Store(s)
 	return s
 }
@@ -119,5 +134,5 @@ func addCacheStatus(h http.Header, parameters string) {
 
 // withCacheStatus puts this cache after those nearer the origin.
 func withCacheStatus(upstream []string, parameters string) []string {
-	return slices.Clip(slices.Concat(upstream, []string{cacheStatusPrefix + parameters}))
+	return append(slices.Clip(upstream), cacheStatusPrefix+parameters)
 }

@@ -43,7 +43,7 @@ func TestAWaiterGetsOnlyWhatTheCacheCouldHaveServedIt(t *testing.T) {
 func TestACookieWrittenStraightIntoTheMapIsSeen(t *testing.T) {
 	onSite(t, httpcache.Options{TTL: ttlEverywhere}, 1, func(s *site) {
 		s.use(func(w http.ResponseWriter, _ *http.Request) {
-			w.Header()["set-cookie"] = []string{"a=b"} //nolint:staticcheck // that is the case under test
+			w.Header()["set-cookie"] = []string{"a=b"}
 		})
 		for serial := 1; serial <= 3; serial++ {
 			s.get("/").wantSerial(serial)
@@ -176,7 +176,7 @@ func TestPrefixesStrippedOutsideTheCacheStayInTheKey(t *testing.T) {
 func TestAGetWithABodyIsNotCached(t *testing.T) {
 	onSite(t, httpcache.Options{}, 1, func(s *site) {
 		s.answer(200, forAMinute)
-		s.send(httptest.NewRequest("GET", "/", strings.NewReader("lang=other"))).wantSerial(1)
+		s.send(httptest.NewRequest(http.MethodGet, "/", strings.NewReader("lang=other"))).wantSerial(1)
 		s.get("/").wantSerial(2)
 	})
 }
@@ -267,7 +267,9 @@ func TestWhatOuterMiddlewareSetsStaysWithItsOwnClient(t *testing.T) {
 		s.handlers[0] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			addFields(w.Header(), []string{"Set-Cookie: id=" + r.Header.Get("Who"), "Vary: Origin"})
 			cached.ServeHTTP(w, r)
-			w.Header().Add("List", r.Header.Get("Who"))
+			if list := w.Header()["List"]; len(list) > 0 {
+				list[0] = r.Header.Get("Who")
+			}
 		})
 		s.answer(200, "Cache-Control: private")
 		s.get("/")

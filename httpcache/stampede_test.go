@@ -171,9 +171,14 @@ func TestOneUsersErrorIsNotAnothers(t *testing.T) {
 }
 
 func TestASlowOriginIsA504(t *testing.T) {
-	onSites(t, httpcache.Options{LoadTimeout: 2 * time.Second}, func(s *site) {
-		s.use(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-		for _, got := range s.burst(10, "/") {
+	onSites(t, httpcache.Options{LoadTimeout: 2 * time.Second, TTL: ttlEverywhere}, func(s *site) {
+		s.use(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/in-the-body" {
+				fmt.Fprint(w, "half")
+			}
+			<-r.Context().Done()
+		})
+		for _, got := range append(s.burst(10, "/"), s.burst(10, "/in-the-body")...) {
 			got.wantStatus(504).wantWithin(5 * time.Second)
 		}
 	})
@@ -201,7 +206,7 @@ func TestARefreshDoesNotUseARequestThatHasBeenAnswered(t *testing.T) {
 		go s.get("/other") // the refresh must queue behind this
 		time.Sleep(instant)
 
-		r := httptest.NewRequest("GET", "/", nil)
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.Header.Set("Who", "first")
 		s.send(r).wantSerial(1)
 		r.Header.Set("Who", "recycled")

@@ -21,6 +21,8 @@ import (
 // cli is the command line. Each command is a struct of flags with a method Run(context.Context) error, whose context
 // ends on SIGINT or SIGTERM.
 type cli struct {
+	Proxy proxyCmd `cmd:"" help:"Cache an HTTP service, with one request to it per fleet."`
+
 	Version kong.VersionFlag `help:"Say which build this is."`
 }
 
