@@ -53,7 +53,7 @@ func (e *entry) matches(h http.Header) bool {
 }
 
 // adapt turns an entry's terms into the engine's.
-func adapt(key string, e *entry, p *corral.Policy) {
+func adapt(key cacheKey, e *entry, p *corral.Policy) {
 	t := e.Stored.Terms
 	p.Tags = e.Stored.Tags
 	if e.isMarker() {
@@ -72,7 +72,7 @@ func adapt(key string, e *entry, p *corral.Policy) {
 }
 
 // sizeOf estimates the memory that an entry holds on to.
-func sizeOf(key string, e *entry) int {
+func sizeOf(key cacheKey, e *entry) int {
 	const perEntry, perString = 1024, 64
 	size := perEntry + len(key) + cap(e.Stored.Body)
 	for name, values := range e.Stored.Header {

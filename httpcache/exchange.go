@@ -29,21 +29,21 @@ type exchange struct {
 	mu       sync.Mutex
 	r        *http.Request // only the client's goroutine writes it, and so may read it without mu
 	detached bool          // r is a copy, which stays good when the handler has returned
-	awaited  string        // the key whose load the client is waiting for
+	awaited  cacheKey      // the key whose load the client is waiting for
 	own      *call         // a response from that load, for this client alone
 	interim  []head
 }
 
 // fetch reads a key, loading it with this client's request if it falls to this client. If that load's response is for
 // nobody else, it is returned too, and the caller must relay or cancel it.
-func (x *exchange) fetch(key string) (corral.Result[*entry], *call, error) {
+func (x *exchange) fetch(key cacheKey) (corral.Result[*entry], *call, error) {
 	x.await(key)
 	result, err := x.cache.entries.Fetch(x.r.Context(), key, x.load)
 	hit := result.Outcome == corral.Hit || result.Outcome == corral.NearHit || result.Outcome == corral.StaleHit
 	return result, x.leave(!hit || result.Refreshing), err
 }
 
-func (x *exchange) await(key string) {
+func (x *exchange) await(key cacheKey) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.awaited = key
@@ -71,7 +71,7 @@ func (x *exchange) request(ctx context.Context) *http.Request {
 }
 
 // offer hands the client a response that is for it alone, or cancels the response if the client is not waiting for key.
-func (x *exchange) offer(key string, c *call) {
+func (x *exchange) offer(key cacheKey, c *call) {
 	x.mu.Lock()
 	if x.awaited == key {
 		c, x.own = x.own, c
@@ -84,7 +84,7 @@ func (x *exchange) offer(key string, c *call) {
 
 // offerInterim sends the client a 1xx response, if it is waiting for key. A client that does not read it holds up
 // neither the load nor those who share it.
-func (x *exchange) offerInterim(key string, h head) {
+func (x *exchange) offerInterim(key cacheKey, h head) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.awaited == key && len(x.interim) < maxInterim && x.r.ProtoAtLeast(1, 1) {

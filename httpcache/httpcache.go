@@ -31,7 +31,7 @@ const (
 // A Cache is one instance of a shared HTTP cache. Its methods are safe for concurrent use.
 type Cache struct {
 	opts    Options
-	entries *corral.Cache[string, *entry]
+	entries *corral.Cache[cacheKey, *entry]
 	varied  variedSet
 }
 
@@ -41,7 +41,7 @@ func New(opts Options) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("httpcache: %w", err)
 	}
-	entries, err := corral.New(corral.Options[string, *entry]{
+	entries, err := corral.New(corral.Options[cacheKey, *entry]{
 		Name:         opts.Name,
 		Store:        opts.Store,
 		TTL:          markerTTL,

@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
@@ -8,8 +9,16 @@ import (
 	"strings"
 )
 
-// A key is a URL, as in "https://example.com/a?b=c", after any qualifiers. They come first, and quoted, so that nothing
-// in a URL can pass for one.
+// A cacheKey is a URL, as in "https://example.com/a?b=c", after any qualifiers. They come first, and quoted, so that
+// nothing in a URL can pass for one.
+type cacheKey string
+
+// LogValue leaves out the query, which may hold secrets.
+func (k cacheKey) LogValue() slog.Value {
+	text, _, _ := strings.Cut(string(k), "?")
+	return slog.StringValue(text)
+}
+
 const (
 	// credentialedPrefix gives requests with credentials flights and markers of their own, so that a private page for
 	// one of them does not switch caching off for everyone else.
@@ -26,7 +35,7 @@ const (
 )
 
 // keyOf returns the key of an admitted request without credentials, or false if it can have none.
-func keyOf(r *http.Request) (string, bool) {
+func keyOf(r *http.Request) (cacheKey, bool) {
 	path := r.URL.EscapedPath()
 	if r.URL.Opaque != "" || !strings.HasPrefix(path, "/") || strings.ContainsAny(r.Host, "/ ") {
 		return "", false
@@ -49,15 +58,16 @@ func keyOf(r *http.Request) (string, bool) {
 		qualifiers += qualifier("path", sent)
 	}
 	key := qualifiers + scheme + strings.ToLower(r.Host) + path + mark + r.URL.RawQuery
-	return key, len(key) <= maxKeyLen
+	return cacheKey(key), len(key) <= maxKeyLen
 }
 
 // isCredentialed reports whether a key, or the URL key of a slot, is one for requests with credentials.
-func isCredentialed(key string) bool {
-	if strings.HasPrefix(key, slotPrefix) {
-		_, key, _ = strings.Cut(key, " ")
+func isCredentialed(key cacheKey) bool {
+	text := string(key)
+	if strings.HasPrefix(text, slotPrefix) {
+		_, text, _ = strings.Cut(text, " ")
 	}
-	return strings.HasPrefix(key, credentialedPrefix)
+	return strings.HasPrefix(text, credentialedPrefix)
 }
 
 func qualifier(name string, values ...string) string {

@@ -13,7 +13,7 @@ import (
 )
 
 // load is the loader of every key.
-func (x *exchange) load(ctx context.Context, key string) (*entry, error) {
+func (x *exchange) load(ctx context.Context, key cacheKey) (*entry, error) {
 	previous, _ := corral.Previous[*entry](ctx)
 	if previous != nil && previous.isMarker() {
 		// Asking the origin would repeat a request that is passing through, and drop its response. Those who pass
@@ -68,7 +68,7 @@ func (c *Cache) adopt(ctx context.Context, r *http.Request) *entry {
 // ask puts a generalized request to the origin, as a conditional one if previous has validators. It returns the entry
 // that the answer makes. Unless that is shareable, it also returns the answer, which may still be arriving or be an
 // error, for the client that waits for key.
-func (x *exchange) ask(ctx context.Context, r *http.Request, previous *entry, key string) (e *entry, own *call) {
+func (x *exchange) ask(ctx context.Context, r *http.Request, previous *entry, key cacheKey) (e *entry, own *call) {
 	opts := &x.cache.opts
 	outgoing := r.Clone(ctx) // the origin may change it
 	revalidating := previous != nil && previous.Stored.Status == http.StatusOK && previous.matches(r.Header) &&

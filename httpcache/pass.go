@@ -36,7 +36,7 @@ func (x *exchange) passThrough(w *passWriter) {
 
 // passMarked passes a request that has met a marker, and removes the marker if the response proves it wrong. The
 // response itself is not stored: outside a load, nothing would keep it from undoing a purge.
-func (x *exchange) passMarked(key string, result corral.Result[*entry]) {
+func (x *exchange) passMarked(key cacheKey, result corral.Result[*entry]) {
 	marker, opts := result.Value, &x.cache.opts
 	if marker.Stored.Terms.Verdict == unconfirmed && !x.selective && x.r.Method == http.MethodGet {
 		x.confirm(key, result)
@@ -64,7 +64,7 @@ func (x *exchange) passMarked(key string, result corral.Result[*entry]) {
 }
 
 // confirm asks the origin whether the response in a marker will do for this client, and relays it or its successor.
-func (x *exchange) confirm(key string, result corral.Result[*entry]) {
+func (x *exchange) confirm(key cacheKey, result corral.Result[*entry]) {
 	marker := result.Value
 	r := x.request(x.r.Context())
 	generalize(r)
@@ -85,7 +85,7 @@ func (x *exchange) confirm(key string, result corral.Result[*entry]) {
 }
 
 // challenge replaces a marker with another, or removes it so that the next request loads.
-func (x *exchange) challenge(key string, marker, successor *entry) {
+func (x *exchange) challenge(key cacheKey, marker, successor *entry) {
 	if marker.challenged.Swap(true) {
 		return
 	}

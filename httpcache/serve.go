@@ -32,7 +32,7 @@ func (x *exchange) serve() {
 }
 
 // read answers from a URL's own key or, if that holds another variant, from one of its slots.
-func (x *exchange) read(urlKey string) {
+func (x *exchange) read(urlKey cacheKey) {
 	key, look := urlKey, x.cache.varied.has(urlKey)
 	for probe := 0; ; probe++ {
 		var other *entry
@@ -56,7 +56,7 @@ func (x *exchange) read(urlKey string) {
 }
 
 // answerFrom answers from one key, unless that turns out to hold another variant, which it returns.
-func (x *exchange) answerFrom(key string) (other *entry) {
+func (x *exchange) answerFrom(key cacheKey) (other *entry) {
 	result, own, err := x.fetch(key)
 	e := result.Value
 	usable := err == nil && !e.isMarker() && e.matches(x.r.Header)
@@ -81,7 +81,7 @@ func (x *exchange) answerFrom(key string) (other *entry) {
 }
 
 // borrow answers a request with credentials from what requests without them have loaded, if that is public.
-func (x *exchange) borrow(urlKey string) bool {
+func (x *exchange) borrow(urlKey cacheKey) bool {
 	key, _, found := x.cache.find(x.r.Context(), urlKey, x.r.Header, true)
 	if !found {
 		return false
@@ -102,8 +102,8 @@ func (e *entry) suits(h http.Header, credentialed bool) bool {
 
 // find looks for a response that suits a request, and loads nothing.
 func (c *Cache) find(
-	ctx context.Context, urlKey string, h http.Header, credentialed bool,
-) (key string, result corral.Result[*entry], found bool) {
+	ctx context.Context, urlKey cacheKey, h http.Header, credentialed bool,
+) (key cacheKey, result corral.Result[*entry], found bool) {
 	key = urlKey
 	for probe := 0; ; probe++ {
 		result, err := c.entries.Peek(ctx, key)
@@ -118,7 +118,7 @@ func (c *Cache) find(
 }
 
 // obey acts on a request's own directives, and reports whether that has answered it.
-func (x *exchange) obey(urlKey string) bool {
+func (x *exchange) obey(urlKey cacheKey) bool {
 	lines := x.r.Header["Cache-Control"]
 	allowed := x.cache.opts.AllowClientNoCache
 	d := parseDirectives(lines)
@@ -149,7 +149,7 @@ func (x *exchange) obey(urlKey string) bool {
 }
 
 // held returns a response that the request could be served without a load.
-func (x *exchange) held(urlKey string) (corral.Result[*entry], bool) {
+func (x *exchange) held(urlKey cacheKey) (corral.Result[*entry], bool) {
 	_, result, found := x.cache.find(x.r.Context(), urlKey, x.r.Header, x.credentialed)
 	if !found {
 		_, result, found = x.cache.find(x.r.Context(), credentialedPrefix+urlKey, x.r.Header, true)

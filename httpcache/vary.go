@@ -23,8 +23,8 @@ const (
 type variant [sha256.Size]byte
 
 // slotKey is the key of the variant's nth choice of slot, counted from 0.
-func (v variant) slotKey(urlKey string, n int) string {
-	return slotPrefix + strconv.Itoa(int(v[n])%variantSlots) + " " + urlKey
+func (v variant) slotKey(urlKey cacheKey, n int) cacheKey {
+	return slotPrefix + cacheKey(strconv.Itoa(int(v[n])%variantSlots)) + " " + urlKey
 }
 
 // varyNames returns the request fields that select a response, or false if the cache cannot tell who it is for.
@@ -110,12 +110,12 @@ type variedSet [8192]atomic.Uint64
 
 var variedSeed = maphash.MakeSeed()
 
-func (s *variedSet) add(key string) {
-	hash := maphash.String(variedSeed, key)
+func (s *variedSet) add(key cacheKey) {
+	hash := maphash.String(variedSeed, string(key))
 	s[hash%uint64(len(s))].Store(hash)
 }
 
-func (s *variedSet) has(key string) bool {
-	hash := maphash.String(variedSeed, key)
+func (s *variedSet) has(key cacheKey) bool {
+	hash := maphash.String(variedSeed, string(key))
 	return s[hash%uint64(len(s))].Load() == hash
 }

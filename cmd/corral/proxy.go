@@ -77,7 +77,11 @@ func (c *proxyCmd) Validate() error {
 }
 
 func (c *proxyCmd) Run(ctx context.Context) error {
-	slog.SetDefault(proxy.NewLogger(os.Stderr, c.LogFormat == "json")) // net/http logs through the default too
+	var handler slog.Handler = slog.NewTextHandler(os.Stderr, nil)
+	if c.LogFormat == "json" {
+		handler = slog.NewJSONHandler(os.Stderr, nil)
+	}
+	slog.SetDefault(slog.New(handler)) // net/http logs through the default too
 	options := c.cacheOptions()
 	if c.Store != "memory" {
 		store, closeStore, err := storeurl.Open(ctx, c.Store)

@@ -2,30 +2,13 @@ package proxy
 
 import (
 	"cmp"
-	"io"
 	"log/slog"
 	"net/http"
 	"strings"
 	"time"
 )
 
-// NewLogger returns a logger that cuts the query off the keys that the engine logs. A query may hold secrets, so the
-// proxy never logs one.
-func NewLogger(w io.Writer, asJSON bool) *slog.Logger {
-	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
-		if attr.Key == "key" {
-			key, _, _ := strings.Cut(attr.Value.String(), "?")
-			attr.Value = slog.StringValue(key)
-		}
-		return attr
-	}}
-	if asJSON {
-		return slog.New(slog.NewJSONHandler(w, options))
-	}
-	return slog.New(slog.NewTextHandler(w, options))
-}
-
-// logAccess logs a line for each request.
+// logAccess logs a line for each request. It leaves the query out, since that may hold secrets.
 func logAccess(log *slog.Logger, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		start, tally := time.Now(), &tallyWriter{ResponseWriter: w}
