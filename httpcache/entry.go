@@ -87,6 +87,9 @@ func sizeOf(key cacheKey, e *entry) int {
 	return size
 }
 
+// formatVersion changes only if stored gains a meaning that an earlier release would get wrong.
+const formatVersion = "http1"
+
 // codec uses gob because header values are bytes, which JSON would turn into UTF-8.
 type codec struct{}
 

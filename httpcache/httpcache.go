@@ -54,6 +54,7 @@ func New(opts Options) (*Cache, error) {
 		LoadTimeout:  opts.LoadTimeout + loadGrace,
 		StoreTimeout: opts.StoreTimeout,
 		Codec:        codec{},
+		Version:      formatVersion,
 		Logger:       opts.Logger,
 		Observer:     opts.Observer,
 	})

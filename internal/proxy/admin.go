@@ -37,7 +37,7 @@ func (p *Proxy) adminHandler() http.Handler {
 	return mux
 }
 
-// health says nothing of the store or the origin: the proxy serves without either, and restarting it would mend neither.
+// health says nothing of the store or the origin: restarting the proxy would mend neither.
 func (p *Proxy) health(w http.ResponseWriter, _ *http.Request) {
 	if p.draining.Load() {
 		http.Error(w, "draining", http.StatusServiceUnavailable)

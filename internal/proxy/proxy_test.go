@@ -188,7 +188,7 @@ func TestClientsThatTakeTooMuchAreDropped(t *testing.T) {
 			}
 		}, func(c *proxy.Config) { c.StallTimeout = 50 * time.Millisecond })
 		p.dial("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
-		if <-ctx.Done(); ctx.Err() != context.Canceled { //nolint:errorlint // a context's error is never wrapped
+		if <-ctx.Done(); ctx.Err() != context.Canceled {
 			t.Error("the origin is still sending")
 		}
 	})

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,7 +14,7 @@ type Route string
 
 // UnmarshalText reads a route from a flag.
 func (route *Route) UnmarshalText(text []byte) error {
-	if !strings.HasPrefix(string(text), "/") || strings.ContainsAny(string(text), "*?") {
+	if !strings.HasPrefix(string(text), "/") || bytes.ContainsAny(text, "*?") {
 		return fmt.Errorf("route %q must be the start of a path, like /products/, with no wildcard or query", text)
 	}
 	*route = Route(text)
@@ -33,7 +34,7 @@ type RouteTTL struct {
 
 // UnmarshalText reads ROUTE=DURATION from a flag.
 func (r *RouteTTL) UnmarshalText(text []byte) error {
-	at := strings.LastIndexByte(string(text), '=')
+	at := bytes.LastIndexByte(text, '=')
 	ttl, err := time.ParseDuration(string(text[at+1:]))
 	if at < 0 || err != nil || ttl < 0 {
 		return fmt.Errorf("%q is not ROUTE=DURATION, like /products/=60s", text)
