@@ -187,6 +187,7 @@ func TestProxiesGiveNo5xxWhenRedisIsKilledUnderLoad(t *testing.T) {
 }
 
 func TestProxyPassesA300MBBodyWithUnder150MBResident(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from /proc")
 	}
