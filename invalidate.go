@@ -15,8 +15,8 @@ import (
 // value whose load began before Delete did, not even as stale. It ends a back-off. Call it after the origin has
 // committed the change.
 //
-// If the store cannot be told, or ctx ends first, Delete still holds on this node. It returns the error, and is retried
-// in the background until Close. The same goes for the other invalidations.
+// If the store cannot be told, or ctx ends first, Delete still holds on this node. It returns ErrStore or ctx's error,
+// and is retried in the background until Close. The same goes for the other invalidations.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	return c.invalidateKeys(ctx, ledger.Delete, keys)
 }

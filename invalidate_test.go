@@ -2,6 +2,7 @@ package corral_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -165,7 +166,7 @@ func TestExpireLeavesARunningLoadAloneButItsResultIsStale(t *testing.T) {
 		expire(b)
 		late := r.begin(a, o)
 		r.want(<-early, "k2", corral.Loaded)
-		r.want(<-late, "k2", corral.StaleHit)
+		r.want(<-late, "k2", corral.Fallback)
 		pass(loadTime)
 		r.want(r.get(b, o), "k3", corral.Hit)
 		r.wantPeak(o, 1)
@@ -185,6 +186,16 @@ func TestDeleteTagsLeavesOtherTagsAndNamesAlone(t *testing.T) {
 		r.want(r.get(other, o), "k2", corral.Hit)
 		r.want(r.get(c, o), "k3", corral.Loaded)
 		r.want(r.get(c, o), "k3", corral.Hit)
+	})
+}
+
+func TestDeleteTagsLeavesTheFirstLoadOfAnotherTagAlone(t *testing.T) {
+	onFleets(t, func(r rig) {
+		o, c := slowOrigin(), r.node(options{Adapt: tagged("t")})
+		first := r.begin(c, o)
+		r.ok(c.DeleteTags(r.Context(), "other"))
+		<-first
+		r.want(r.get(c, o), "k1", corral.Hit)
 	})
 }
 
@@ -236,6 +247,7 @@ func TestConcurrentInvalidationsAllSucceed(t *testing.T) {
 	calls := map[string]func(context.Context, *cache) error{
 		"Clear": func(ctx context.Context, c *cache) error { return c.Clear(ctx) },
 	}
+	calls["distinct tags"] = func(ctx context.Context, c *cache) error { return c.DeleteTags(ctx, rand.Text()) }
 	maps.Copy(calls, deletions)
 	maps.Copy(calls, expiries)
 	for name, call := range calls {

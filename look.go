@@ -128,7 +128,7 @@ func (c *Cache[K, V]) confirm(ctx context.Context, s *sight[K, V], verdict *ledg
 	case e.source.private:
 		if e.source.fence != ledger.FenceOf(s.record(), c.opts.Version) || c.local(e) != e ||
 			s.ticket-e.ticket.Load() > int64(privateFor) ||
-			!c.ledger.Unmoved(ctx, e.source.value.Stamp, len(e.source.tags) > 0) {
+			!c.ledger.Unmoved(ctx, e.source.value.Stamp, e.source.tags) {
 			return false
 		}
 	case !s.mirrored() || verdict.Dead || verdict.ExpiredAt != e.source.expiredAt:

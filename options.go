@@ -53,7 +53,7 @@ type Options[K comparable, V any] struct {
 	NotFoundTTL time.Duration
 
 	// Adapt may change the policy of one value. It is handed the cache's own after each load that finds a value, and in
-	// each Set. Jitter applies afterwards.
+	// each Set. It is where tags are set, so a key that was not found has none. Jitter applies afterwards.
 	Adapt func(key K, value V, policy *Policy)
 
 	// Version names the shape of the value. Nodes with different versions share invalidations but not values, so a

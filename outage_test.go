@@ -183,6 +183,18 @@ func TestCloseReportsInvalidationsThatAreLost(t *testing.T) {
 	})
 }
 
+func TestCloseMakesTheInvalidationsThatAreOwedIfItCan(t *testing.T) {
+	onFleets(t, func(r rig) {
+		c, way := r.troubled(options{})
+		r.get(c, &origin{})
+		way.inject(fault{down: true})
+		r.wantErr(c.Delete(r.Context(), "k"), corral.ErrStore)
+		way.inject(fault{})
+		r.ok(c.Close())
+		r.wantMiss(r.node(options{}), "k")
+	})
+}
+
 func TestFullStoreCostsOneLoadPerNodeAndStillInvalidates(t *testing.T) {
 	for _, name := range []string{"Delete", "DeleteTags"} {
 		t.Run(name, func(t *testing.T) {

@@ -20,6 +20,7 @@ type read[K comparable, V any] struct {
 	flight *flight[K, V] // that it waits for
 	leads  bool          // it started that flight
 
+	waited  bool      // in an earlier round
 	awaited *entry[V] // the result of the last round's flight, which it joined too late to take on trust
 
 	done   bool
@@ -33,11 +34,16 @@ func (r *read[K, V]) fail(err error) { r.finish(Result[V]{}, err) }
 
 // serve finishes the read with the entry that it saw.
 func (r *read[K, V]) serve(now int64) {
-	if now < r.entry.fresh {
-		r.finish(r.entry.result(r.fresh, now))
-	} else {
-		r.finish(r.entry.result(StaleHit, now))
+	outcome := r.fresh
+	switch fresh := now < r.entry.fresh; {
+	case r.waited && fresh:
+		outcome = Shared
+	case r.waited:
+		outcome = Fallback
+	case !fresh:
+		outcome = StaleHit
 	}
+	r.finish(r.entry.result(outcome, now))
 }
 
 // read is the one way to read: it finishes every read, in as many rounds as that takes.
@@ -61,7 +67,7 @@ func (c *Cache[K, V]) read(ctx context.Context, reads []*read[K, V], load loader
 			break
 		}
 		for _, r := range pending {
-			r.entry = c.held(r.key)
+			r.waited, r.entry = true, c.held(r.key)
 		}
 	}
 	for _, r := range reads {

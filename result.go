@@ -36,7 +36,7 @@ const (
 	Loaded
 	// Shared is the result of another caller's load, on this node or another, that this caller waited for.
 	Shared
-	// Fallback is the earlier value, served after waiting for a load that failed or outlasted SoftTimeout.
+	// Fallback is an earlier value, served after waiting for a load that failed, outlasted SoftTimeout or was expired.
 	Fallback
 
 	outcomes = iota

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -88,8 +89,9 @@ func (l *Ledger) Stamp(ctx context.Context, life time.Duration) (record.Head, er
 	return l.editHead(ctx, life, 0)
 }
 
-// editHead reads the head, mends it if it is missing, behind or about to expire, and applies op, if any.
-func (l *Ledger) editHead(ctx context.Context, life time.Duration, op Op) (record.Head, error) {
+// editHead reads the head, mends it if it is missing, behind or about to expire, and applies op, if any: a
+// Clear, or an invalidation of the tags with those keys.
+func (l *Ledger) editHead(ctx context.Context, life time.Duration, op Op, tags ...string) (record.Head, error) {
 	cell := l.readHead(ctx)
 	first, rounds := record.ParseHead(cell.Value), 0
 	l.link.Update(ctx, []*link.Cell{cell}, link.Change{
@@ -105,8 +107,8 @@ func (l *Ledger) editHead(ctx context.Context, life time.Duration, op Op) (recor
 			case op == Clear && (rounds <= crowded || h.Cleared == first.Cleared):
 				h.Cleared, h.ClearedAt = max(h.Cleared+1, uint64(now)), now
 				return l.announce(headSwap(h, now, true), Clear, strconv.FormatUint(h.Cleared, 10)), true
-			case (op == DeleteTags || op == ExpireTags) && h.Count == first.Count:
-				h.Count, h.AdvancedAt = h.Count+1, now
+			case slices.ContainsFunc(tags, func(tag string) bool { return *h.Group(tag) <= first.Count }):
+				advance(&h, now, tags, rounds > crowded)
 			}
 			return headSwap(h, now, op != 0), h != was
 		},
@@ -117,6 +119,19 @@ func (l *Ledger) editHead(ctx context.Context, life time.Duration, op Op) (recor
 	h := record.ParseHead(cell.Value)
 	l.learn(h)
 	return h, nil
+}
+
+// advance counts an invalidation of tags. In a crowd it marks every group, which serves all the calls in the crowd.
+func advance(h *record.Head, now int64, tags []string, crowd bool) {
+	h.Count, h.AdvancedAt = h.Count+1, now
+	for _, tag := range tags {
+		*h.Group(tag) = h.Count
+	}
+	if crowd {
+		for i := range h.Groups {
+			h.Groups[i] = h.Count
+		}
+	}
 }
 
 func (l *Ledger) mend(h record.Head, now int64, life time.Duration) record.Head {

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"slices"
 
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/record"
@@ -79,11 +80,13 @@ func (c *Case) expire(at int64) {
 	}
 }
 
-// Unmoved reports whether there has been no Clear since stamp was taken, nor, if tagged, an invalidation of any tag.
+// Unmoved reports whether there has been no Clear since stamp was taken, nor an invalidation in the tags' groups.
 // It judges a value whose tags have no records. A head that cannot be read counts as unmoved.
-func (l *Ledger) Unmoved(ctx context.Context, stamp record.Stamp, tagged bool) bool {
-	if tagged {
-		if h, err := l.ReadHead(ctx); err == nil && (h.Gen != stamp.Gen || h.Count != stamp.Count) {
+func (l *Ledger) Unmoved(ctx context.Context, stamp record.Stamp, tagKeys []string) bool {
+	if len(tagKeys) > 0 {
+		h, err := l.ReadHead(ctx)
+		moved := func(tag string) bool { return h.Gen != stamp.Gen || *h.Group(tag) > stamp.Count }
+		if err == nil && slices.ContainsFunc(tagKeys, moved) {
 			return false
 		}
 	}

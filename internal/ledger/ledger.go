@@ -92,8 +92,9 @@ func (l *Ledger) Close() error {
 	l.cancel()
 	l.wg.Wait()
 	defer l.link.Close()
+	l.link.Retry()
 	if err := l.pay(context.Background()); l.Owed() > 0 {
-		return fmt.Errorf("%d invalidations never reached the store: %w", l.Owed(), err)
+		return fmt.Errorf("invalidations never reached it (%d): %w", l.Owed(), err)
 	}
 	return nil
 }

@@ -51,15 +51,21 @@ func (l *Ledger) Cover(ctx context.Context, tags []string, stamp record.Stamp, l
 
 // editTags makes and extends tags' records, and applies op, if any. The cells have just been read.
 //
-// A missing record is made anew as "deleted now". The order matters: a revision is seen, then the head is read, then
-// that revision is swapped. Were the head read first, a DeleteTags and an eviction could both pass unnoticed before the
-// swap, which would then write a count that lets the deleted values live.
+// A missing record is made anew as deleted whenever a tag of its group last was. The order matters: a revision is seen,
+// then the head is read, then that revision is swapped. Were the head read first, a DeleteTags and an eviction could
+// both pass unnoticed before the swap, which would then write a count that lets the deleted values live.
 func (l *Ledger) editTags(ctx context.Context, cells []*link.Cell, life time.Duration, op Op) {
 	var head, first record.Head
+	var invalidated []string
+	if op != 0 {
+		for _, cell := range cells {
+			invalidated = append(invalidated, cell.Key)
+		}
+	}
 	l.link.Update(ctx, cells, link.Change{
 		Plant: placeholder(op != 0),
 		Before: func() (err error) {
-			if head, err = l.editHead(ctx, life, op); first.Gen != head.Gen {
+			if head, err = l.editHead(ctx, life, op, invalidated...); first.Gen != head.Gen {
 				first = head
 			}
 			return err
@@ -68,7 +74,7 @@ func (l *Ledger) editTags(ctx context.Context, cells []*link.Cell, life time.Dur
 			now, was := wallNow(), record.ParseTag(current)
 			t := was
 			if t.Gen != head.Gen {
-				t = record.Tag{Gen: head.Gen, Deleted: head.Count, DeletedAt: head.AdvancedAt}
+				t = record.Tag{Gen: head.Gen, Deleted: *head.Group(cells[i].Key), DeletedAt: head.AdvancedAt}
 			}
 			// A count that has reached this call's first one was put there by a call that covers this one.
 			switch {

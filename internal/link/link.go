@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/store"
@@ -52,7 +51,6 @@ type Link struct {
 	wg     sync.WaitGroup // probers, and workers that are not stuck in the store's client
 
 	shards sync.Map // name to *shard
-	down   atomic.Int32
 
 	// closing is held to start a goroutine, so that none starts while Close waits.
 	closing sync.RWMutex
@@ -73,16 +71,29 @@ func New(s store.Store, timeout time.Duration, events Events) *Link {
 }
 
 // Down reports whether any shard is given up on.
-func (l *Link) Down() bool { return l.down.Load() > 0 }
+func (l *Link) Down() (down bool) {
+	l.eachShard(func(s *shard) { down = down || s.down != nil })
+	return down
+}
+
+// Retry gives the shards that are given up on one more call, without waiting for their probes.
+func (l *Link) Retry() { l.eachShard(func(s *shard) { s.down = nil }) }
+
+func (l *Link) eachShard(visit func(*shard)) {
+	for _, value := range l.shards.Range {
+		s := value.(*shard)
+		s.mu.Lock()
+		visit(s)
+		s.mu.Unlock()
+	}
+}
 
 // Close fails all calls, and waits for every goroutine that is not inside the store's client.
 func (l *Link) Close() {
 	l.closing.Lock()
 	l.cancel()
 	l.closing.Unlock()
-	for _, s := range l.shards.Range {
-		s.(*shard).close()
-	}
+	l.eachShard(func(s *shard) { s.fail(ErrClosed) })
 	l.wg.Wait()
 }
 

@@ -69,9 +69,7 @@ func (s *shard) judge(err error, key string, struck uint64) error {
 
 func (s *shard) giveUp(err error, key string) {
 	s.down = fmt.Errorf("%w: %w", ErrDown, err)
-	s.gets.fail(s.down)
-	s.swaps.fail(s.down)
-	s.link.down.Add(1)
+	s.fail(s.down)
 	s.link.events.ShardDown(s.name, err)
 	s.link.spawn(func() { s.probe(key) })
 }
@@ -97,12 +95,9 @@ func (s *shard) probe(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.down = nil
-	s.link.down.Add(-1)
 }
 
-func (s *shard) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.gets.fail(ErrClosed)
-	s.swaps.fail(ErrClosed)
+func (s *shard) fail(err error) {
+	s.gets.fail(err)
+	s.swaps.fail(err)
 }

@@ -1,5 +1,7 @@
 package record
 
+import "hash/crc32"
+
 // A Stamp places a load among the invalidations that cover many keys, without trusting any clock.
 type Stamp struct {
 	// Cleared rises with each Clear. A value with a lower one is dead.
@@ -15,6 +17,17 @@ type Head struct {
 	ClearedAt  int64 // 0 unless Clear was called
 	AdvancedAt int64 // when Count last rose
 	Until      int64 // when the store drops the record
+
+	// Groups has, for each group of tags, the Count of the last invalidation among them. It is what is still known of a
+	// tag whose own record is gone.
+	Groups [tagGroups]uint64
+}
+
+const tagGroups = 256
+
+// Group returns the count of the group that a tag is in, given the key of its record.
+func (h *Head) Group(tagKey string) *uint64 {
+	return &h.Groups[crc32.Checksum([]byte(tagKey), castagnoli)%tagGroups]
 }
 
 // A Tag says which loads came too early for a tag's last invalidations. The zero Tag means that there is no record,
@@ -77,6 +90,9 @@ func (h *Head) fields(c *coder) {
 	number(c, &h.ClearedAt)
 	number(c, &h.AdvancedAt)
 	number(c, &h.Until)
+	for i := range h.Groups {
+		number(c, &h.Groups[i])
+	}
 }
 
 func (t *Tag) fields(c *coder) {
