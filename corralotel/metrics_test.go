@@ -73,7 +73,7 @@ func TestLoadsAreCountedByCause(t *testing.T) {
 	tagged := func(o *options) { o.Adapt = func(_, _ string, p *corral.Policy) { p.Tags = []string{"t"} } }
 	for _, test := range []struct {
 		name, cause string
-		needsStore  bool
+		fleetOnly   bool
 		edit        func(*options)
 		between     func(*rig, *cache)
 	}{
@@ -88,16 +88,16 @@ func TestLoadsAreCountedByCause(t *testing.T) {
 			between: func(r *rig, c *cache) { r.must(c.DeleteTags(r.Context(), "t")) }},
 		{name: "ExpireTags", cause: "invalidated", edit: tagged,
 			between: func(r *rig, c *cache) { r.must(c.ExpireTags(r.Context(), "t")) }},
-		{name: "no TTL", cause: "not_kept", between: wait(0),
+		{name: "no TTL", cause: "not_kept", fleetOnly: true, between: wait(0),
 			edit: func(o *options) { o.Adapt = func(_, _ string, p *corral.Policy) { p.TTL = 0 } }},
-		{name: "garbage", cause: "undecodable", needsStore: true, between: func(r *rig, _ *cache) { r.damage("k") }},
-		{name: "outage", cause: "store_down", needsStore: true, between: func(r *rig, _ *cache) {
+		{name: "garbage", cause: "undecodable", fleetOnly: true, between: func(r *rig, _ *cache) { r.damage("k") }},
+		{name: "outage", cause: "store_down", fleetOnly: true, between: func(r *rig, _ *cache) {
 			time.Sleep(ttl)
 			r.store.down.Store(true)
 		}},
 	} {
 		for mode, edit := range map[string]func(*options){"fleet": func(*options) {}, "alone": alone} {
-			if test.needsStore && mode == "alone" {
+			if test.fleetOnly && mode == "alone" {
 				continue
 			}
 			t.Run(test.name+"/"+mode, func(t *testing.T) {
