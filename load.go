@@ -22,8 +22,15 @@ type run[K comparable, V any] struct {
 	head    record.Head // as it was before the call
 	headErr error       // why that is only what the node remembered
 
-	began, ended int64
-	products     []product[V] // one for each flight
+	began int64
+	ending[V]
+}
+
+// An ending is how a call of a loader ended.
+type ending[V any] struct {
+	ended    int64
+	products []product[V] // one for each flight
+	err      error        // in place of them all
 }
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
@@ -45,10 +52,8 @@ func (c *Cache[K, V]) load(flights []*flight[K, V], slot *limit.Slot) {
 	}
 
 	r.began = c.clock.Now()
-	var err error
-	r.products, err = c.call(ctx, flights, keys, slot)
-	r.ended = c.clock.Now()
-	took := time.Duration(r.ended - r.began)
+	r.ending = c.call(ctx, flights, keys, slot)
+	took, err := time.Duration(r.ended-r.began), r.err
 	c.counts.loadTime.Add(int64(took))
 	if err != nil {
 		r.products = slices.Repeat([]product[V]{{err: err}}, len(flights))
@@ -70,29 +75,26 @@ func (c *Cache[K, V]) load(flights []*flight[K, V], slot *limit.Slot) {
 }
 
 // call runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.
-func (c *Cache[K, V]) call(
-	ctx context.Context, flights []*flight[K, V], keys []K, slot *limit.Slot,
-) ([]product[V], error) {
+func (c *Cache[K, V]) call(ctx context.Context, flights []*flight[K, V], keys []K, slot *limit.Slot) ending[V] {
 	frame := c.newFrame(flights, keys, slot)
 	defer frame.over.Store(true)
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, frameKey{}, frame), c.opts.LoadTimeout)
 	defer cancel()
 
-	var products []product[V]
-	ended := make(chan error, 1)
+	ended := make(chan ending[V], 1)
 	go func() {
-		err := errGoexit
-		defer func() {
-			slot.Release() // only now, even past the deadline: the origin is still at work until the loader returns
-			ended <- err
-		}()
+		end := ending[V]{err: errGoexit}
 		defer func() {
 			if r := recover(); r != nil {
-				err = panicError(r, "a load")
+				end.err = panicError(r, "a load")
 				c.log.Trouble("corral: a load panicked", "panic", r, "stack", string(debug.Stack()))
 			}
+			// The time is taken here, since the driver may be in the middle of a renewal.
+			end.ended = c.clock.Now()
+			slot.Release() // only now, even past the deadline: the origin is still at work until the loader returns
+			ended <- end
 		}()
-		products, err = c.produce(ctx, flights[0].job.loader, keys)
+		end.products, end.err = c.produce(ctx, flights[0].job.loader, keys)
 	}()
 
 	var renewal <-chan time.Time
@@ -103,14 +105,18 @@ func (c *Cache[K, V]) call(
 	}
 	for {
 		select {
-		case err := <-ended:
-			return products, err
+		case end := <-ended:
+			return end
 		case <-renewal:
 			c.renew(flights)
 		case <-ctx.Done():
-			return nil, fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
+			if len(ended) > 0 {
+				return <-ended
+			}
+			err := fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
+			return ending[V]{ended: c.clock.Now(), err: err}
 		case <-c.ctx.Done():
-			return nil, ErrClosed
+			return ending[V]{ended: c.clock.Now(), err: ErrClosed}
 		}
 	}
 }

@@ -82,6 +82,17 @@ func TestLeaseLeftByAnOutageIsHandedBack(t *testing.T) {
 	})
 }
 
+func TestValueIsDatedByItsLoadEvenDuringASlowRenewal(t *testing.T) {
+	onFleets(t, func(r rig) {
+		c, way := r.troubled(options{})
+		first, thaw := r.begin(c, &origin{delay: time.Second + 10*ms}), make(chan struct{})
+		way.inject(fault{frozen: thaw})
+		pass(time.Second + 200*ms)
+		close(thaw)
+		equal(r, "age", (<-first).Age, 190*ms)
+	})
+}
+
 func TestSilentHolderIsTakenOverAndFencedOut(t *testing.T) {
 	onFleets(t, func(r rig) {
 		a, way := r.troubled(options{})
