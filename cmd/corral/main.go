@@ -24,6 +24,8 @@ type cli struct {
 	Proxy proxyCmd `cmd:"" help:"Cache an HTTP service, with one request to it per fleet."`
 
 	Version kong.VersionFlag `help:"Say which build this is."`
+
+	Drill drillCmd `cmd:"" help:"Watch a stampede happen, and be stopped."`
 }
 
 const (
@@ -81,20 +83,25 @@ func version() string {
 }
 
 func fail(code int, err error) {
-	message := hidePasswords(err.Error(), append(os.Environ(), os.Args...))
-	fmt.Fprintln(os.Stderr, "corral:", lineBreak.ReplaceAllString(message, " "))
+	printLine(err.Error())
 	os.Exit(code)
+}
+
+// printLine writes a message to standard error, on one line and without passwords.
+func printLine(message string) {
+	message = hidePasswords(message, append(os.Environ(), os.Args...))
+	fmt.Fprintln(os.Stderr, "corral:", lineBreak.ReplaceAllString(message, " "))
 }
 
 var (
 	lineBreak = regexp.MustCompile(`\s*[\r\n]\s*`)
 
 	// These match text rather than parse it, since a mistyped URL is the one that gets quoted in an error.
-	passwordInUserinfo = regexp.MustCompile(`(?s)://[^:/]*(:.+@)`)
-	passwordInQuery    = regexp.MustCompile(`(?i)password(=[^&]+)`)
+	userinfo        = regexp.MustCompile(`(?s)://.+@`)
+	passwordInQuery = regexp.MustCompile(`(?i)password(=[^&]+)`)
 )
 
-// hidePasswords removes from message the password of each URL among inputs, be it as typed or as quoted by %q. Parsers
+// hidePasswords removes from message the credentials of each URL among inputs, be it as typed or as quoted by %q. Parsers
 // repeat what they could not read, whichever flag it was given to.
 func hidePasswords(message string, inputs []string) string {
 	hide := func(secret, mask string) {
@@ -102,8 +109,8 @@ func hidePasswords(message string, inputs []string) string {
 		message = strings.NewReplacer(secret, mask, quoted[1:len(quoted)-1], mask).Replace(message)
 	}
 	for _, input := range inputs {
-		if match := passwordInUserinfo.FindStringSubmatch(input); match != nil {
-			hide(match[1], ":xxxxx@")
+		if match := userinfo.FindString(input); match != "" {
+			hide(match, "://xxxxx@")
 		}
 		for _, match := range passwordInQuery.FindAllStringSubmatch(input, -1) {
 			hide(match[1], "=xxxxx")

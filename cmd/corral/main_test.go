@@ -42,6 +42,7 @@ func TestFlagsComeFromTheEnvironmentUnlessGiven(t *testing.T) {
 func TestUsageErrorsHidePasswords(t *testing.T) {
 	for _, url := range []string{
 		"redis://:hunter2@127.0.0.1",
+		"redis://hunter2@127.0.0.1",
 		`redis://ann:a "b"@/%hunter2@127.0.0.1`,
 		"postgres://127.0.0.1/db?password=hunter2&sslmode=disable",
 	} {
