@@ -23,6 +23,10 @@ import (
 type cli struct {
 	Proxy proxyCmd `cmd:"" help:"Cache an HTTP service, with one request to it per fleet."`
 
+	Inspect inspectCmd `cmd:"" help:"Show what a running cache holds under some keys."`
+	Delete  deleteCmd  `cmd:"" help:"Delete values from a running cache, so that they are never served again."`
+	Expire  expireCmd  `cmd:"" help:"Make values of a running cache stale, so that they are refreshed."`
+
 	Version kong.VersionFlag `help:"Say which build this is."`
 
 	Drill drillCmd `cmd:"" help:"Watch a stampede happen, and be stopped."`
