@@ -1,0 +1,86 @@
+// Shop is a small service on PostgreSQL and Redis that shows Corral in use. Start reading at shop.go.
+package main
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/store/redisstore"
+)
+
+//go:embed schema.sql
+var schema string
+
+var (
+	listen      = flag.String("listen", "127.0.0.1:8080", "address to serve on")
+	postgresURL = flag.String("postgres", "postgres:///shop", "URL of the database")
+	redisAddr   = flag.String("redis", "127.0.0.1:6379", "address of Redis")
+	redisWait   = flag.Duration("redis-timeout", 250*time.Millisecond, "how long to wait for Redis")
+	initDB      = flag.Bool("init", false, "create and fill the tables, and exit")
+)
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	pool, err := pgxpool.New(ctx, *postgresURL)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	if *initDB {
+		_, err := pool.Exec(ctx, schema)
+		return err
+	}
+
+	rdb := redis.NewClient(&redis.Options{Addr: *redisAddr})
+	defer rdb.Close()
+	store := redisstore.New(rdb)
+	defer store.Close()
+
+	s, err := newShop(pool, store, *redisWait)
+	if err != nil {
+		return err
+	}
+	// Close hands leases back, and says if an invalidation was lost. It needs the store, so it comes first.
+	defer func() { err = errors.Join(err, s.Close()) }()
+
+	return serve(ctx, &http.Server{Addr: *listen, Handler: s.handler(), ReadTimeout: 10 * time.Second})
+}
+
+// serve runs the server until ctx ends, and then lets the requests in hand finish.
+func serve(ctx context.Context, server *http.Server) error {
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServe() }()
+	log.Printf("serving on http://%s", server.Addr)
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	if err := server.Shutdown(ctx); err != nil {
+		return fmt.Errorf("shutting down: %w", err)
+	}
+	return nil
+}
