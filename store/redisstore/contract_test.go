@@ -69,7 +69,9 @@ func TestClusterKeepsTheContract(t *testing.T) {
 func TestRingKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	addrs := map[string]string{"a": testserver.Redis(t).Addr, "b": testserver.Redis(t).Addr}
-	keepsTheContract(t, maxValue+1, func() *redis.Ring { return closing(t, redis.NewRing(&redis.RingOptions{Addrs: addrs})) })
+	keepsTheContract(t, maxValue+1, func() *redis.Ring {
+		return closing(t, redis.NewRing(&redis.RingOptions{Addrs: addrs}))
+	})
 }
 
 func TestOtherKindsOfClientKeepTheContract(t *testing.T) {
@@ -99,11 +101,15 @@ func eachServer(t *testing.T, test func(*testing.T, starter)) {
 
 // documentedRights returns the ACL rules that a file tells users to grant.
 func documentedRights(t *testing.T, path string) string {
+	return documented(t, path, regexp.MustCompile(`~corral:\*.*`))
+}
+
+func documented(t *testing.T, path string, rules *regexp.Regexp) string {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	rights := regexp.MustCompile(`~corral:\*.*`).Find(text)
+	rights := rules.Find(text)
 	if rights == nil {
 		t.Fatalf("%s lists no rights", path)
 	}
