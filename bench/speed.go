@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/testserver"
+)
+
+// A speedRow is one target.
+type speedRow struct {
+	name, work string
+	target     target
+	// enter returns Corral, then the reference, then any others.
+	enter func(testing.TB, plan) []contender
+}
+
+// A target is the most that Corral may cost: in bytes, or else as a ratio to the reference's time.
+type target struct {
+	ratio, bytes float64
+	noAllocs     bool
+}
+
+var (
+	memoryTarget = target{ratio: 0.9, noAllocs: true}
+	alonePeers   = []peer{corralAlone, otterAlone, sturdyAlone}
+	nearPeers    = []peer{corralNear, otterAlone, cacheLocal, rueidisAside}
+	redisPeers   = []peer{corralRedis, goRedis, goRedisFlights, cacheRemote, rueidisBare}
+)
+
+var speedRows = []speedRow{
+	{"hit-1", "Process-only hit, 1 core", memoryTarget, onCores(1, hits(1, 1024, alonePeers))},
+	{"hit-2", "Process-only hit, 2 cores", memoryTarget, onCores(2, hits(2, 1024, alonePeers))},
+	{"near-1", "Near hit, 1 core", memoryTarget, onCores(1, hits(1, 1024, nearPeers))},
+	{"near-2", "Near hit, 2 cores", memoryTarget, onCores(2, hits(2, 1024, nearPeers))},
+	{"redis-distinct", "Redis hit, 64 goroutines, distinct keys", target{ratio: 0.3}, hits(64, 1024, redisPeers)},
+	{"redis-hot", "Redis hit, 64 goroutines, one key", target{ratio: 0.2}, hits(64, 1, redisPeers)},
+	{"redis-single", "Redis hit, 1 goroutine", target{ratio: 1.5}, hits(1, 1024, redisPeers)},
+	{"redis-tags", "Redis hit, 1 goroutine, 2 tags", target{ratio: 3}, hits(1, 1024, []peer{corralTagged, goRedis})},
+	{"heap", "Heap per entry, of 1 million 8-byte values", target{bytes: 150}, heapPerEntry},
+	{"herd", "Cold herd of 10,000 on 8 nodes: load's end to last waiter", target{ratio: 2}, herdWakes},
+}
+
+func printSpeed(tb testing.TB, p plan, out io.Writer) {
+	var lines [][]string
+	for _, row := range speedRows {
+		if p.rows != nil && !slices.Contains(p.rows, row.name) {
+			continue
+		}
+		tb.Logf("speed: %s", row.name)
+		within(tb, func(tb testing.TB) {
+			contenders := row.enter(tb, p)
+			lines = append(lines, row.line(contenders, compete(contenders, p.rounds)))
+			if p.profile != "" {
+				profile(tb, p, contenders[0])
+			}
+		})
+	}
+	printTable(out, "Speed", []string{"Row", "Work", "Corral", "Reference", "Ratio", "Target", "Result", "Others"}, lines)
+}
+
+func (r speedRow) line(contenders []contender, medians []sample) []string {
+	ours, ratio := medians[0], medians[0].cost/medians[1].cost
+	unit, goal, met := nanoseconds, fmt.Sprintf("%gx", r.target.ratio), ratio <= r.target.ratio
+	if r.target.bytes > 0 {
+		unit, goal, met = inBytes, inBytes(r.target.bytes), ours.cost <= r.target.bytes
+	}
+	cost := unit(ours.cost)
+	if r.target.noAllocs {
+		// The count is of the whole process, whose timers and heartbeats allocate a little.
+		allocs := fmt.Sprintf("%.2f", ours.allocs)
+		cost, goal, met = cost+", "+allocs+" allocs", goal+", 0 allocs", met && allocs == "0.00"
+	}
+	result := "**missed**"
+	if met {
+		result = "met"
+	}
+	var peers []string
+	for i, c := range contenders {
+		peers = append(peers, c.name+" "+unit(medians[i].cost))
+	}
+	return []string{
+		"`" + r.name + "`", r.work, cost, peers[1], fmt.Sprintf("%.2fx", ratio), goal, result,
+		strings.Join(peers[2:], "; "),
+	}
+}
+
+// calm is a setup in which nothing expires or is evicted.
+func calm(tb testing.TB) setup {
+	return setup{redis: testserver.Redis(tb), ttl: time.Hour, capacity: 100_000, patient: true}
+}
+
+func onCores(cores int, enter func(testing.TB, plan) []contender) func(testing.TB, plan) []contender {
+	return func(tb testing.TB, p plan) []contender {
+		before := runtime.GOMAXPROCS(cores)
+		tb.Cleanup(func() { runtime.GOMAXPROCS(before) })
+		return enter(tb, p)
+	}
+}
+
+// hits measures the time that passes for each read of a warm key, over all callers.
+func hits(callers, keyCount int, peers []peer) func(testing.TB, plan) []contender {
+	return func(tb testing.TB, p plan) (contenders []contender) {
+		s := calm(tb)
+		for _, peer := range peers {
+			fleet, keys := peer.fleet(tb, s, 1), newKeys(p.count(keyCount))
+			readEach(tb, fleet, callers, keys, instant)
+			hammer(tb, fleet, callers, keys, p.length/4) // fills pools and local copies
+			contenders = append(contenders, contender{peer.name, func() sample {
+				before := memory().Mallocs
+				reads, took := hammer(tb, fleet, callers, keys, p.length)
+				return sample{float64(took) / float64(reads), float64(memory().Mallocs-before) / float64(reads)}
+			}})
+		}
+		return contenders
+	}
+}
+
+func herdWakes(tb testing.TB, p plan) (contenders []contender) {
+	s := calm(tb)
+	for _, side := range []struct {
+		peer
+		nodes int
+	}{{corralRedis, 8}, {flightsAlone, 1}, {rueidisAside, 8}, {corralAlone, 1}} {
+		fleet := side.fleet(tb, s, side.nodes)
+		contenders = append(contenders, contender{side.name, func() sample {
+			_, wake, err := herd(fleet, p.count(10_000), p.span(loadTime))
+			must(tb, err)
+			return sample{cost: float64(wake)}
+		}})
+	}
+	return contenders
+}
