@@ -13,7 +13,7 @@ import (
 
 // commit keeps what a run produced, unless an invalidation came first, and lands its flights. The store decides for the
 // flights that have a claim there. The node decides for the rest, and for what the store would not take.
-func (c *Cache[K, V]) commit(r *run[K, V]) {
+func (c *engine) commit(r *run) {
 	offset := c.clock.Offset()
 	var claimed []int
 	for i, f := range r.flights {
@@ -35,7 +35,7 @@ func (c *Cache[K, V]) commit(r *run[K, V]) {
 	}
 }
 
-func (c *Cache[K, V]) commitToStore(r *run[K, V], claimed []int, offset int64) {
+func (c *engine) commitToStore(r *run, claimed []int, offset int64) {
 	// Callers who began before this tick may take a result that the calls below find to stand.
 	ticket := c.clock.Tick()
 	cover := c.cover(r, claimed)
@@ -48,8 +48,8 @@ func (c *Cache[K, V]) commitToStore(r *run[K, V], claimed []int, offset int64) {
 	refusals := c.ledger.Commit(claims)
 
 	var (
-		committed []*flight[K, V]
-		sights    []*sight[K, V]
+		committed []*flight
+		sights    []*sight
 	)
 	for n, i := range claimed {
 		f, p := r.flights[i], r.products[i]
@@ -69,7 +69,7 @@ func (c *Cache[K, V]) commitToStore(r *run[K, V], claimed []int, offset int64) {
 			f.fence.ValueID = f.claim.Token // the mark that took the value's place
 			c.commitLocally(r, i, offset)
 		case f.claim.Result == nil && f.claim.Failed == nil:
-			c.land(f, answer[V]{err: p.err, ticket: anyone})
+			c.land(f, answer{err: p.err, ticket: anyone})
 		default:
 			f.pending = c.answerOf(f, p, offset)
 			if p.draft != nil {
@@ -95,7 +95,7 @@ func (c *Cache[K, V]) commitToStore(r *run[K, V], claimed []int, offset int64) {
 }
 
 // cover gives the tags of the run's values records that outlast them.
-func (c *Cache[K, V]) cover(r *run[K, V], claimed []int) ledger.Cover {
+func (c *engine) cover(r *run, claimed []int) ledger.Cover {
 	var tags []string
 	var life time.Duration
 	for _, i := range claimed {
@@ -110,7 +110,7 @@ func (c *Cache[K, V]) cover(r *run[K, V], claimed []int) ledger.Cover {
 }
 
 // propose says what flight i's claim is to write. It returns an error if the value's tags keep it out of the store.
-func (c *Cache[K, V]) propose(r *run[K, V], i int, cover ledger.Cover, offset int64) (err error) {
+func (c *engine) propose(r *run, i int, cover ledger.Cover, offset int64) (err error) {
 	f, p := r.flights[i], r.products[i]
 	switch {
 	case !f.claim.Held:
@@ -132,15 +132,15 @@ func (c *Cache[K, V]) propose(r *run[K, V], i int, cover ledger.Cover, offset in
 }
 
 // suspect applies OriginLag to a draft whose load began at began. Times are Unix nanoseconds.
-func (c *Cache[K, V]) suspect(d *draft[V], invalidatedAt, began int64) {
+func (c *engine) suspect(d *draft, invalidatedAt, began int64) {
 	// An invalidation that the load has outlived came before it, whatever the clock that dated it says.
 	if until := min(invalidatedAt, began) + int64(c.opts.OriginLag); began < until {
 		d.Suspect(until)
 	}
 }
 
-func (c *Cache[K, V]) startsBackoff(err error) bool {
-	return c.row.leases && !errors.Is(err, ErrOverloaded) && !errors.Is(err, ErrClosed)
+func (c *engine) startsBackoff(err error) bool {
+	return c.row.leases && !errors.Is(err, ErrOverloaded) && !errors.Is(err, ErrClosed) && !errors.Is(err, errNoLoader)
 }
 
 func failAgain(run record.Failure, now int64, err error) record.Failure {
@@ -150,8 +150,8 @@ func failAgain(run record.Failure, now int64, err error) record.Failure {
 
 // answerOf returns a product as an answer for those who began before its load did, whom no invalidation can have
 // preceded.
-func (c *Cache[K, V]) answerOf(f *flight[K, V], p product[V], offset int64) answer[V] {
-	a := answer[V]{err: p.err, loaded: true, ticket: f.loadingSince}
+func (c *engine) answerOf(f *flight, p product, offset int64) answer {
+	a := answer{err: p.err, loaded: true, ticket: f.loadingSince}
 	if p.draft != nil {
 		served := *p.draft
 		served.TTL = max(served.TTL, 1) // even what is not kept is an answer
@@ -161,7 +161,7 @@ func (c *Cache[K, V]) answerOf(f *flight[K, V], p product[V], offset int64) answ
 }
 
 // commitLocally keeps product i in the node's own table, and lands its flight.
-func (c *Cache[K, V]) commitLocally(r *run[K, V], i int, offset int64) {
+func (c *engine) commitLocally(r *run, i int, offset int64) {
 	f, p := r.flights[i], r.products[i]
 	var failure record.Failure
 	backsOff := p.err != nil && c.startsBackoff(p.err)
@@ -174,7 +174,7 @@ func (c *Cache[K, V]) commitLocally(r *run[K, V], i int, offset int64) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var e *entry[V]
+	var e *entry
 	if p.draft != nil {
 		if at := c.invalidatedAt(f, p.Tags); at != 0 {
 			c.suspect(p.draft, at+offset, f.loadingSince+offset)
@@ -183,7 +183,7 @@ func (c *Cache[K, V]) commitLocally(r *run[K, V], i int, offset int64) {
 			p.Expire(p.At)
 		}
 		e = c.entryOf(&f.sight, p.draft, offset, c.clock.Now())
-	} else if e = c.local(c.held(f.key)); e != nil && backsOff {
+	} else if e = c.local(c.table.get(f.key)); e != nil && backsOff {
 		e = e.clone()
 	} else {
 		e = c.emptyEntry(&f.sight, r.head.Stamp)
@@ -212,15 +212,15 @@ func (c *Cache[K, V]) commitLocally(r *run[K, V], i int, offset int64) {
 
 // pin lets an entry outlast the next look at the store, if that is up and merely would not take it. What a node made
 // while the store was down is not trusted once it is back.
-func (c *Cache[K, V]) pin(f *flight[K, V], e *entry[V]) {
+func (c *engine) pin(f *flight, e *entry) {
 	if old := e.source; old != nil {
-		e.source = &source{key: old.key, value: old.value, tags: old.tags, fence: f.fence}
+		e.source = &source{key: old.key, name: old.name, value: old.value, tags: old.tags, fence: f.fence}
 		e.source.private = f.fenced && !errors.Is(f.Err, link.ErrDown)
 	}
 }
 
 // invalidatedAt returns the tick of the last invalidation that this node knows of, for a key with those tags.
-func (c *Cache[K, V]) invalidatedAt(f *flight[K, V], tags []string) int64 {
+func (c *engine) invalidatedAt(f *flight, tags []string) int64 {
 	at := max(c.board.All.Invalidated(), c.slot(f.key, f.Key).Invalidated())
 	for _, tag := range c.tagKeys(tags) {
 		at = max(at, c.board.Tag(tag).Invalidated())

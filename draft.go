@@ -10,27 +10,22 @@ import (
 )
 
 // A draft is a value on its way into the cache, with the record that describes it.
-type draft[V any] struct {
-	value V
+type draft struct {
+	value boxed
 	size  int
 	record.Value
 }
 
 // newDraft applies the policy to a value and, with a store, takes it through the codec and back.
-func (c *Cache[K, V]) newDraft(key K, value V) (*draft[V], error) {
-	p := Policy{TTL: c.opts.TTL, StaleFor: c.opts.StaleFor, StaleIfError: c.opts.StaleIfError}
-	if c.opts.Adapt != nil {
-		adapted := p // only this copy escapes to the heap
-		c.opts.Adapt(key, value, &adapted)
-		p = adapted
-	}
-	d := &draft[V]{value: value, Value: c.describe(p)}
+func (c *engine) newDraft(key any, value boxed) (*draft, error) {
+	p := c.types.adapt(key, value, Policy{TTL: c.opts.TTL, StaleFor: c.opts.StaleFor, StaleIfError: c.opts.StaleIfError})
+	d := &draft{value: value, Value: c.describe(p)}
 	if c.ledger == nil {
-		c.measure(key, d)
+		d.size = c.types.size(key, value, 0)
 		return d, nil
 	}
 	var err error
-	if d.Data, err = c.opts.Codec.Marshal(value); err != nil {
+	if d.Data, err = c.types.marshal(value); err != nil {
 		return nil, fmt.Errorf("corral: encoding a value: %w", err)
 	}
 	if err = c.decode(key, d); err != nil {
@@ -42,13 +37,13 @@ func (c *Cache[K, V]) newDraft(key K, value V) (*draft[V], error) {
 	return d, nil
 }
 
-func (c *Cache[K, V]) notFoundDraft() *draft[V] {
-	d := &draft[V]{Value: c.describe(Policy{TTL: c.opts.NotFoundTTL})}
+func (c *engine) notFoundDraft() *draft {
+	d := &draft{Value: c.describe(Policy{TTL: c.opts.NotFoundTTL})}
 	d.NotFound = true
 	return d
 }
 
-func (c *Cache[K, V]) describe(p Policy) record.Value {
+func (c *engine) describe(p Policy) record.Value {
 	clamp := func(d time.Duration) time.Duration { return min(max(d, 0), longest) }
 	v := record.Value{Version: c.opts.Version, TTL: clamp(p.TTL), KeepFor: clamp(p.KeepFor)}
 	v.TTL -= time.Duration(float64(v.TTL) * c.opts.Jitter * rand.Float64())
@@ -62,27 +57,21 @@ func (c *Cache[K, V]) describe(p Policy) record.Value {
 }
 
 // decode sets the draft's value from its Data.
-func (c *Cache[K, V]) decode(key K, d *draft[V]) (err error) {
-	if d.value, err = c.opts.Codec.Unmarshal(d.Data); err == nil {
-		c.measure(key, d)
+func (c *engine) decode(key any, d *draft) (err error) {
+	if d.value, err = c.types.unmarshal(d.Data); err == nil {
+		d.size = c.types.size(key, d.value, len(d.Data))
 	}
 	return err
 }
 
-func (c *Cache[K, V]) measure(key K, d *draft[V]) {
-	if d.size = len(d.Data); c.opts.Size != nil && c.opts.MaxBytes > 0 {
-		d.size = c.opts.Size(key, d.value)
-	}
-}
-
 // date says which load made the draft, and when it ended, in Unix nanoseconds.
-func (c *Cache[K, V]) date(d *draft[V], id uint64, at int64, delta time.Duration, stamp record.Stamp) {
+func (c *engine) date(d *draft, id uint64, at int64, delta time.Duration, stamp record.Stamp) {
 	d.ID, d.At, d.Delta, d.Stamp = id, at, delta, stamp
 	d.Hold = c.opts.LeaseTTL + 2*delta
 }
 
 // life returns how long the store keeps the draft.
-func (d *draft[V]) life() time.Duration { return time.Duration(d.End() - d.At) }
+func (d *draft) life() time.Duration { return time.Duration(d.End() - d.At) }
 
 // panicError describes a panic in the user's code.
 func panicError(recovered any, doing string) error {

@@ -28,9 +28,9 @@ const (
 )
 
 // progress is what a flight has seen on its way to a load.
-type progress[V any] struct {
-	looked   bool      // its sight is its own, and new enough to act on
-	replaces *entry[V] // the result that it is to improve on
+type progress struct {
+	looked   bool   // its sight is its own, and new enough to act on
+	replaces *entry // the result that it is to improve on
 	fence    ledger.Fence
 	fenced   bool // fence is from its last look
 	waited   bool // for another holder, since its last look
@@ -42,7 +42,7 @@ type progress[V any] struct {
 
 	step    step
 	cause   Cause
-	pending answer[V] // while its commit is being confirmed
+	pending answer // while its commit is being confirmed
 }
 
 // A step is what a flight does next.
@@ -58,7 +58,7 @@ const (
 
 // drive sees flights of one job to their end. It loads those that are free at once, and waits for the others
 // meanwhile, so that overlapping batches cannot deadlock.
-func (c *Cache[K, V]) drive(flights []*flight[K, V]) {
+func (c *engine) drive(flights []*flight) {
 	wake := make(chan struct{}, 1)
 	for pause, polled := firstPoll, false; ; {
 		c.lookAgain(flights, wake, polled)
@@ -87,8 +87,8 @@ func (c *Cache[K, V]) drive(flights []*flight[K, V]) {
 }
 
 // lookAgain brings the flights' sights up to date, and has later notices of them sent to wake.
-func (c *Cache[K, V]) lookAgain(flights []*flight[K, V], wake chan struct{}, all bool) {
-	var sights []*sight[K, V]
+func (c *engine) lookAgain(flights []*flight, wake chan struct{}, all bool) {
+	var sights []*sight
 	c.mu.Lock()
 	for _, f := range flights {
 		// A caller's sight may be out of date. That does no harm if it leads to a claim, which the store checks.
@@ -103,18 +103,18 @@ func (c *Cache[K, V]) lookAgain(flights []*flight[K, V], wake chan struct{}, all
 	}
 }
 
-func (c *Cache[K, V]) leadsToClaim(s *sight[K, V]) bool {
+func (c *engine) leadsToClaim(s *sight) bool {
 	return c.ledger != nil && c.row.leases && s.ticket != 0 && s.Err == nil && s.record().Lease.Token == 0 && !c.unkept(s)
 }
 
 // unkept reports whether the key's last result could not be kept, so that waiting for another node would bring nothing.
-func (c *Cache[K, V]) unkept(s *sight[K, V]) bool {
+func (c *engine) unkept(s *sight) bool {
 	v := s.record().Value(c.opts.Version)
 	return v != nil && v.TTL == 0 && !s.dead && time.Now().UnixNano() < v.End()
 }
 
 // survey lands the flights that have their answer, and sorts the rest into those that may load and those that wait.
-func (c *Cache[K, V]) survey(flights []*flight[K, V]) (free, held []*flight[K, V]) {
+func (c *engine) survey(flights []*flight) (free, held []*flight) {
 	now := c.clock.Now()
 	for _, f := range flights {
 		switch f.step = c.next(f, now); f.step {
@@ -128,18 +128,18 @@ func (c *Cache[K, V]) survey(flights []*flight[K, V]) (free, held []*flight[K, V
 	return free, held
 }
 
-func (c *Cache[K, V]) next(f *flight[K, V], now int64) step {
+func (c *engine) next(f *flight, now int64) step {
 	e := f.entry
 	f.fenced = false
 	switch {
 	case c.closed():
-		c.land(f, answer[V]{err: ErrClosed, ticket: anyone})
+		c.land(f, answer{err: ErrClosed, ticket: anyone})
 	case f.Err != nil && c.opts.RequireStore:
-		c.land(f, answer[V]{err: storeError(f.Err), ticket: anyone})
+		c.land(f, answer{err: storeError(f.Err), ticket: anyone})
 	case e.stateOrNil().answers() && !e.sameAs(f.replaces) && !e.expired && (now < e.fresh || f.waited):
-		c.land(f, answer[V]{entry: e, ticket: f.ticket})
+		c.land(f, answer{entry: e, ticket: f.ticket})
 	case e.stateOrNil().backingOff(now):
-		c.land(f, answer[V]{err: e.backoffError(now), ticket: f.ticket})
+		c.land(f, answer{err: e.backoffError(now), ticket: f.ticket})
 	case c.ledger == nil || f.Err != nil:
 		return loadUnaided
 	default:
@@ -149,7 +149,7 @@ func (c *Cache[K, V]) next(f *flight[K, V], now int64) step {
 }
 
 // contend decides how a flight that needs a load gets one from the fleet.
-func (c *Cache[K, V]) contend(f *flight[K, V], now int64) step {
+func (c *engine) contend(f *flight, now int64) step {
 	rec := f.record()
 	fence := ledger.FenceOf(rec, c.opts.Version)
 	if f.fence.Era != 0 && (fence.Era != f.fence.Era || fence.ValueID != f.fence.ValueID) {
@@ -172,7 +172,7 @@ func (c *Cache[K, V]) contend(f *flight[K, V], now int64) step {
 
 // attempt gets a slot from the Limiter, claims the flights' keys and loads those that it wins. The slot comes first so
 // that a lease is never held in a queue, while other nodes have room.
-func (c *Cache[K, V]) attempt(flights []*flight[K, V]) {
+func (c *engine) attempt(flights []*flight) {
 	if len(flights) == 0 {
 		return
 	}
@@ -183,12 +183,12 @@ func (c *Cache[K, V]) attempt(flights []*flight[K, V]) {
 			c.log.Trouble("corral: the Limiter is shedding loads", "error", err)
 		}
 		for _, f := range flights {
-			c.land(f, answer[V]{err: err, ticket: anyone})
+			c.land(f, answer{err: err, ticket: anyone})
 		}
 		return
 	}
 	if queued {
-		var held []*flight[K, V]
+		var held []*flight
 		c.lookAgain(flights, nil, true)
 		flights, held = c.survey(flights)
 		c.dispatch(held)
@@ -202,7 +202,7 @@ func (c *Cache[K, V]) attempt(flights []*flight[K, V]) {
 	c.load(won, slot)
 }
 
-func (c *Cache[K, V]) admit(j *job[K, V]) (slot *limit.Slot, queued bool, err error) {
+func (c *engine) admit(j *job) (slot *limit.Slot, queued bool, err error) {
 	if c.opts.Limiter == nil {
 		return nil, false, nil
 	}
@@ -222,7 +222,7 @@ func (c *Cache[K, V]) admit(j *job[K, V]) (slot *limit.Slot, queued bool, err er
 
 // claim takes the lease, or just a fence, for each flight. One that the store will not give either loads unaided. Those
 // that are lost have what was found instead as their new sight.
-func (c *Cache[K, V]) claim(flights []*flight[K, V]) (won, lost []*flight[K, V]) {
+func (c *engine) claim(flights []*flight) (won, lost []*flight) {
 	var claims []*ledger.Claim
 	for _, f := range flights {
 		f.cause, f.claim.Leased = c.causeOf(f), f.step == takeLease
@@ -238,7 +238,7 @@ func (c *Cache[K, V]) claim(flights []*flight[K, V]) (won, lost []*flight[K, V])
 	if len(claims) > 0 {
 		c.ledger.Acquire(claims, c.opts.LeaseTTL, c.opts.LoadTimeout)
 	}
-	var sights []*sight[K, V]
+	var sights []*sight
 	for _, f := range flights {
 		refused := errors.Is(f.Err, link.ErrRefused)
 		switch {
@@ -266,7 +266,7 @@ func (c *Cache[K, V]) claim(flights []*flight[K, V]) (won, lost []*flight[K, V])
 	return won, lost
 }
 
-func (c *Cache[K, V]) causeOf(f *flight[K, V]) Cause {
+func (c *engine) causeOf(f *flight) Cause {
 	e, rec, now := f.entry, f.record(), c.clock.Now()
 	recently := func(at, now int64) bool { return at != 0 && now-at < int64(record.TombstoneTTL) }
 	switch {

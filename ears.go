@@ -5,10 +5,10 @@ import (
 	"github.com/corral/corral/internal/stamp"
 )
 
-// ears is a Cache as its ledger sees it: what it does on hearing of changes and of the store's health.
-type ears[K comparable, V any] struct{ *Cache[K, V] }
+// ears is an engine as its ledger sees it: what it does on hearing of changes and of the store's health.
+type ears struct{ *engine }
 
-func (c ears[K, V]) Hear(op ledger.Op, key string, own bool) {
+func (c ears) Hear(op ledger.Op, key string, own bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !own { // the node has stamped its own changes, and a second stamp would outrank the copies that they left
@@ -20,7 +20,7 @@ func (c ears[K, V]) Hear(op ledger.Op, key string, own bool) {
 }
 
 // stampChange outranks the copies that a change concerns, and returns its tick. The caller holds c.mu.
-func (c *Cache[K, V]) stampChange(op ledger.Op, name string) int64 {
+func (c *engine) stampChange(op ledger.Op, name string) int64 {
 	kind, tick := kindOf(op), c.clock.Tick()
 	switch op {
 	case ledger.Clear:
@@ -44,7 +44,7 @@ func kindOf(op ledger.Op) stamp.Kind {
 }
 
 // Gap sends every copy and every waiting flight back to the store.
-func (c ears[K, V]) Gap() {
+func (c ears) Gap() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.board.All.Stamp(stamp.Changed, c.clock.Tick())
@@ -53,17 +53,17 @@ func (c ears[K, V]) Gap() {
 	}
 }
 
-func (c ears[K, V]) StoreError(err error) {
+func (c ears) StoreError(err error) {
 	c.counts.storeErrors.Add(1)
 	c.log.Trouble("corral: a store call failed", "error", err)
 }
 
-func (c ears[K, V]) ShardDown(shard string, err error) {
+func (c ears) ShardDown(shard string, err error) {
 	c.counts.outages.Add(1)
 	c.log.Trouble("corral: the store is unreachable", "server", shard, "carrying_on", !c.opts.RequireStore, "error", err)
 }
 
-func (c ears[K, V]) ShardBack(shard string) {
+func (c ears) ShardBack(shard string) {
 	c.Gap()
 	c.log.Trouble("corral: the store is back", "server", shard)
 }

@@ -11,8 +11,8 @@ import (
 
 // An entry is what a node holds of a key: its near copy, or without a store the value itself. Only its ticket changes
 // once others can see it.
-type entry[V any] struct {
-	value V
+type entry struct {
+	value boxed
 	state
 
 	// ticket is a tick from before the entry was last known to be right: before the store call that confirmed it, or
@@ -20,7 +20,7 @@ type entry[V any] struct {
 	ticket atomic.Int64
 }
 
-// state is an entry without its value. Times are on the node's clock.
+// state is what decisions are made on. Times are on the node's clock.
 type state struct {
 	born, fresh int64 // when the load ended, and when the value turns stale
 	delta       time.Duration
@@ -55,7 +55,8 @@ const (
 
 // source ties an entry to the store.
 type source struct {
-	key   string
+	key   any
+	name  string       // of the key, in the store
 	value record.Value // as stored, without its Data
 	tags  []string     // the keys of its tags' records
 
@@ -74,8 +75,8 @@ type source struct {
 
 // newEntry returns the entry for a value that v describes. offset is how far v's clock is ahead of the node's. Every
 // deadline is derived here, from the end of the load, so that no copy starts a new life.
-func newEntry[V any](value V, v *record.Value, offset, now int64) *entry[V] {
-	e := &entry[V]{value: value, state: state{
+func newEntry(value boxed, v *record.Value, offset, now int64) *entry {
+	e := &entry{value: value, state: state{
 		born: v.At - offset, fresh: v.FreshUntil() - offset, delta: v.Delta,
 		terms: &terms{grace: grace{
 			holds: found, provisional: v.Provisional,
@@ -84,7 +85,7 @@ func newEntry[V any](value V, v *record.Value, offset, now int64) *entry[V] {
 	}}
 	switch {
 	case v.TTL == 0 && (v.KeepFor == 0 || v.NotFound):
-		e.value, e.holds = *new(V), nothing
+		e.value, e.holds = nil, nothing
 	case v.TTL == 0:
 		e.holds = keepsake
 	case v.NotFound:
@@ -97,25 +98,25 @@ func newEntry[V any](value V, v *record.Value, offset, now int64) *entry[V] {
 }
 
 // clone returns a copy that may be changed. The clone of nil is an entry that holds nothing.
-func (e *entry[V]) clone() *entry[V] {
+func (e *entry) clone() *entry {
 	if e == nil {
-		return &entry[V]{state: state{terms: &terms{}}}
+		return &entry{state: state{terms: &terms{}}}
 	}
-	c := &entry[V]{value: e.value, state: e.state}
+	c := &entry{value: e.value, state: e.state}
 	c.terms = new(*e.terms)
 	c.ticket.Store(e.ticket.Load())
 	return c
 }
 
 // expiredAt returns a copy that is stale from at.
-func (e *entry[V]) expiredAt(at int64) *entry[V] {
+func (e *entry) expiredAt(at int64) *entry {
 	c := e.clone()
 	c.expired, c.fresh = true, min(e.fresh, at)
 	return c
 }
 
 // stateOrNil lets a missing entry be decided on like any other.
-func (e *entry[V]) stateOrNil() *state {
+func (e *entry) stateOrNil() *state {
 	if e == nil {
 		return nil
 	}
@@ -123,7 +124,7 @@ func (e *entry[V]) stateOrNil() *state {
 }
 
 // sameAs reports whether two entries hold the result of one load.
-func (e *entry[V]) sameAs(other *entry[V]) bool {
+func (e *entry) sameAs(other *entry) bool {
 	if e == nil || other == nil || e.source == nil || other.source == nil {
 		return e == other
 	}
@@ -131,8 +132,8 @@ func (e *entry[V]) sameAs(other *entry[V]) bool {
 }
 
 // result returns what a caller gets, and the error that goes with it.
-func (e *entry[V]) result(outcome Outcome, now int64) (Result[V], error) {
-	r := Result[V]{Value: e.value, Age: time.Duration(max(now-e.born, 0)), Outcome: outcome}
+func (e *entry) result(outcome Outcome, now int64) (Result[boxed], error) {
+	r := Result[boxed]{Value: e.value, Age: time.Duration(max(now-e.born, 0)), Outcome: outcome}
 	if outcome != Loaded && outcome != Shared {
 		r.Stale = now >= e.fresh
 	}

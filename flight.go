@@ -13,18 +13,18 @@ import (
 const maxLinkedCallers = 128
 
 // A flight is one node's pursuit of a new value for one key, by loading it or by waiting for the node that does.
-type flight[K comparable, V any] struct {
+type flight struct {
 	// Set when it starts.
-	job     *job[K, V]
+	job     *job
 	started int64 // a tick
 	cold    bool  // there was no value to serve
 
 	// Owned by the goroutine that is driving it. The key and its name in the store never change.
-	sight[K, V]
-	progress[V]
+	sight
+	progress
 	claim ledger.Claim
 
-	// Guarded by the cache's mutex.
+	// Guarded by the engine's mutex.
 	loadingSince int64 // a tick from before the look that let it load, or 0
 	deletedAt    int64 // a tick after which its result is known to be unwanted, or 0
 	expiredAt    int64 // the tick of the last local Expire
@@ -32,12 +32,12 @@ type flight[K comparable, V any] struct {
 	wake         chan struct{}
 
 	done   chan struct{} // closed once answer is set
-	answer answer[V]
+	answer answer
 }
 
 // An answer is how a flight ended.
-type answer[V any] struct {
-	entry  *entry[V]
+type answer struct {
+	entry  *entry
 	err    error
 	loaded bool  // by this flight
 	ticket int64 // callers whose own ticket is earlier may take it
@@ -45,17 +45,17 @@ type answer[V any] struct {
 
 // A job is the flights that one call started. Those of them that come to be loaded together make one call of its
 // loader.
-type job[K comparable, V any] struct {
+type job struct {
 	ctx    context.Context // the caller's, without its cancellation
-	loader loader[K, V]
+	loader loader
 	parent *frame // the load that the caller is inside, if the caller waits
 	limit.Request
 
-	callers []context.Context // for the Observer; guarded by the cache's mutex
+	callers []context.Context // for the Observer; guarded by the engine's mutex
 }
 
 // await reports whether the flight landed before ctx ended or timeout fired.
-func (f *flight[K, V]) await(ctx context.Context, timeout <-chan time.Time) bool {
+func (f *flight) await(ctx context.Context, timeout <-chan time.Time) bool {
 	if timeout == nil && ctx.Done() == nil {
 		<-f.done // much cheaper than a select, for a herd
 		return true
@@ -69,7 +69,7 @@ func (f *flight[K, V]) await(ctx context.Context, timeout <-chan time.Time) bool
 	return f.landed()
 }
 
-func (f *flight[K, V]) landed() bool {
+func (f *flight) landed() bool {
 	select {
 	case <-f.done:
 		return true
@@ -79,10 +79,10 @@ func (f *flight[K, V]) landed() bool {
 }
 
 // doomed reports whether the flight is loading a value that has since been deleted.
-func (f *flight[K, V]) doomed() bool { return f.loadingSince != 0 && f.deletedAt > f.loadingSince }
+func (f *flight) doomed() bool { return f.loadingSince != 0 && f.deletedAt > f.loadingSince }
 
-// stir has the flight look at the store again, if it is waiting. The caller holds the cache's mutex.
-func (f *flight[K, V]) stir() {
+// stir has the flight look at the store again, if it is waiting. The caller holds the engine's mutex.
+func (f *flight) stir() {
 	f.stirred = true
 	select {
 	case f.wake <- struct{}{}:
@@ -94,7 +94,7 @@ func (f *flight[K, V]) stir() {
 //
 // A doomed load is not worth waiting for, so one more may start beside it. Only one: a storm of deletes must not become
 // a storm of loads.
-func (c *Cache[K, V]) joinable(key K) *flight[K, V] {
+func (c *engine) joinable(key any) *flight {
 	flights := c.flights[key]
 	if !c.row.shares || len(flights) == 0 || len(flights) == 1 && flights[0].doomed() {
 		return nil
@@ -104,7 +104,7 @@ func (c *Cache[K, V]) joinable(key K) *flight[K, V] {
 
 // isCold reports whether the key is being loaded with nothing to serve meanwhile, so that a caller can join without
 // asking the store. If so it names the sight.
-func (c *Cache[K, V]) isCold(s *sight[K, V]) bool {
+func (c *engine) isCold(s *sight) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f := c.joinable(s.key)
@@ -116,11 +116,11 @@ func (c *Cache[K, V]) isCold(s *sight[K, V]) bool {
 }
 
 // embark joins or starts a flight for each read. A read that has a value to go on with is served.
-func (c *Cache[K, V]) embark(ctx context.Context, reads []*read[K, V], load loader[K, V], now int64) {
+func (c *engine) embark(ctx context.Context, reads []*read, load loader, now int64) {
 	inside := frameOf(ctx)
 	// Refreshes are a job of their own, so that callers do not wait for keys that they already have.
-	var awaited, background []*flight[K, V]
-	var lastJob *job[K, V]
+	var awaited, background []*flight
+	var lastJob *job
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -157,14 +157,14 @@ func (c *Cache[K, V]) embark(ctx context.Context, reads []*read[K, V], load load
 }
 
 // newFlight starts a flight for the read, in the same job as the others of its batch. The caller holds c.mu.
-func (c *Cache[K, V]) newFlight(
-	ctx context.Context, r *read[K, V], load loader[K, V], batch *[]*flight[K, V],
-) *flight[K, V] {
-	f := &flight[K, V]{started: c.clock.Tick(), cold: r.entry == nil, sight: r.sight, done: make(chan struct{})}
+func (c *engine) newFlight(
+	ctx context.Context, r *read, load loader, batch *[]*flight,
+) *flight {
+	f := &flight{started: c.clock.Tick(), cold: r.entry == nil, sight: r.sight, done: make(chan struct{})}
 	if len(*batch) > 0 {
 		f.job = (*batch)[0].job
 	} else {
-		f.job = &job[K, V]{ctx: context.WithoutCancel(ctx), loader: load}
+		f.job = &job{ctx: context.WithoutCancel(ctx), loader: load}
 	}
 	f.replaces = r.entry
 	f.claim = ledger.Claim{Cell: &f.Cell, Version: c.opts.Version, Token: record.NewID()}
@@ -177,7 +177,7 @@ func (c *Cache[K, V]) newFlight(
 }
 
 // attend notes that a caller waits for some of the job's flights. The caller holds c.mu.
-func (c *Cache[K, V]) attend(ctx context.Context, j *job[K, V], inside *frame) {
+func (c *engine) attend(ctx context.Context, j *job, inside *frame) {
 	j.Urge()
 	if c.opts.Limiter != nil {
 		if slot := inside.slotOf(c.opts.Limiter.slots); slot != nil {
@@ -191,7 +191,7 @@ func (c *Cache[K, V]) attend(ctx context.Context, j *job[K, V], inside *frame) {
 
 // dispatch gives each batch of flights a goroutine to drive it. The caller holds c.mu and has seen that the cache is
 // open, or is itself one of the goroutines that Close waits for.
-func (c *Cache[K, V]) dispatch(batches ...[]*flight[K, V]) {
+func (c *engine) dispatch(batches ...[]*flight) {
 	for _, flights := range batches {
 		if len(flights) > 0 {
 			c.wg.Go(func() { c.drive(flights) })
@@ -200,13 +200,13 @@ func (c *Cache[K, V]) dispatch(batches ...[]*flight[K, V]) {
 }
 
 // land ends a flight. Every flight ends here, once.
-func (c *Cache[K, V]) land(f *flight[K, V], a answer[V]) {
+func (c *engine) land(f *flight, a answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.landLocked(f, a)
 }
 
-func (c *Cache[K, V]) landLocked(f *flight[K, V], a answer[V]) {
+func (c *engine) landLocked(f *flight, a answer) {
 	rest := c.flights[f.key]
 	if i := slices.Index(rest, f); len(rest) > 1 {
 		rest = slices.Delete(rest, i, i+1)

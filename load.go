@@ -16,27 +16,27 @@ import (
 var errGoexit = errors.New("corral: the loader called runtime.Goexit")
 
 // A run is one call of a loader, for the flights that claimed their keys together.
-type run[K comparable, V any] struct {
-	flights []*flight[K, V]
+type run struct {
+	flights []*flight
 
 	head    record.Head // as it was before the call
 	headErr error       // why that is only what the node remembered
 
 	began int64
-	ending[V]
+	ending
 }
 
 // An ending is how a call of a loader ended.
-type ending[V any] struct {
+type ending struct {
 	ended    int64
-	products []product[V] // one for each flight
-	err      error        // in place of them all
+	products []product // one for each flight
+	err      error     // in place of them all
 }
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
-func (c *Cache[K, V]) load(flights []*flight[K, V], slot *limit.Slot) {
-	j, r := flights[0].job, &run[K, V]{flights: flights}
-	keys := make([]K, len(flights))
+func (c *engine) load(flights []*flight, slot *limit.Slot) {
+	j, r := flights[0].job, &run{flights: flights}
+	keys := make([]any, len(flights))
 	for i, f := range flights {
 		keys[i] = f.key
 		c.counts.loads[f.cause].Add(1)
@@ -56,7 +56,7 @@ func (c *Cache[K, V]) load(flights []*flight[K, V], slot *limit.Slot) {
 	took, err := time.Duration(r.ended-r.began), r.err
 	c.counts.loadTime.Add(int64(took))
 	if err != nil {
-		r.products = slices.Repeat([]product[V]{{err: err}}, len(flights))
+		r.products = slices.Repeat([]product{{err: err}}, len(flights))
 	}
 	for i, p := range r.products {
 		if p.err != nil && !errors.Is(p.err, ErrClosed) {
@@ -75,15 +75,15 @@ func (c *Cache[K, V]) load(flights []*flight[K, V], slot *limit.Slot) {
 }
 
 // call runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.
-func (c *Cache[K, V]) call(ctx context.Context, flights []*flight[K, V], keys []K, slot *limit.Slot) ending[V] {
+func (c *engine) call(ctx context.Context, flights []*flight, keys []any, slot *limit.Slot) ending {
 	frame := c.newFrame(flights, keys, slot)
 	defer frame.over.Store(true)
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, frameKey{}, frame), c.opts.LoadTimeout)
 	defer cancel()
 
-	ended := make(chan ending[V], 1)
+	ended := make(chan ending, 1)
 	go func() {
-		end := ending[V]{err: errGoexit}
+		end := ending{err: errGoexit}
 		defer func() {
 			if r := recover(); r != nil {
 				end.err = panicError(r, "a load")
@@ -98,7 +98,7 @@ func (c *Cache[K, V]) call(ctx context.Context, flights []*flight[K, V], keys []
 	}()
 
 	var renewal <-chan time.Time
-	if slices.ContainsFunc(flights, (*flight[K, V]).hasLease) {
+	if slices.ContainsFunc(flights, (*flight).hasLease) {
 		ticker := time.NewTicker(c.opts.LeaseTTL / 3)
 		defer ticker.Stop()
 		renewal = ticker.C
@@ -114,18 +114,18 @@ func (c *Cache[K, V]) call(ctx context.Context, flights []*flight[K, V], keys []
 				return <-ended
 			}
 			err := fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
-			return ending[V]{ended: c.clock.Now(), err: err}
+			return ending{ended: c.clock.Now(), err: err}
 		case <-c.ctx.Done():
-			return ending[V]{ended: c.clock.Now(), err: ErrClosed}
+			return ending{ended: c.clock.Now(), err: ErrClosed}
 		}
 	}
 }
 
-func (f *flight[K, V]) hasLease() bool { return f.claim.Held && f.claim.Leased }
+func (f *flight) hasLease() bool { return f.claim.Held && f.claim.Leased }
 
-func (c *Cache[K, V]) renew(flights []*flight[K, V]) {
+func (c *engine) renew(flights []*flight) {
 	var claims []*ledger.Claim
-	flights = slices.DeleteFunc(slices.Clone(flights), func(f *flight[K, V]) bool { return !f.hasLease() })
+	flights = slices.DeleteFunc(slices.Clone(flights), func(f *flight) bool { return !f.hasLease() })
 	for _, f := range flights {
 		claims = append(claims, &f.claim)
 	}

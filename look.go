@@ -17,21 +17,21 @@ import (
 const privateFor = record.TombstoneTTL - 5*time.Second
 
 // A sight is one look at a key.
-type sight[K comparable, V any] struct {
-	key       K
+type sight struct {
+	key       any
 	link.Cell // the key's record in the store, or why the store could not say
 
-	ticket  int64     // from before the look
-	entry   *entry[V] // before the look, the one that the node holds; after it, the one that stands; or nil
-	dead    bool      // the store has a value that was invalidated
-	damaged bool      // the store has something that cannot be read
-	lapsed  bool      // at this look or an earlier one, the node's copy was past its TTL
+	ticket  int64  // from before the look
+	entry   *entry // before the look, the one that the node holds; after it, the one that stands; or nil
+	dead    bool   // the store has a value that was invalidated
+	damaged bool   // the store has something that cannot be read
+	lapsed  bool   // at this look or an earlier one, the node's copy was past its TTL
 
 	parsed *record.Entry // of Value; see record
 }
 
 // record returns the entry in the store. It is parsed on demand, since most reads only compare revisions.
-func (s *sight[K, V]) record() *record.Entry {
+func (s *sight) record() *record.Entry {
 	if s.parsed == nil {
 		e, err := record.ParseEntry(s.Value)
 		s.parsed, s.damaged = &e, err != nil
@@ -40,15 +40,15 @@ func (s *sight[K, V]) record() *record.Entry {
 }
 
 // mirrored reports whether the sight's entry was made from the record that the store has now.
-func (s *sight[K, V]) mirrored() bool {
+func (s *sight) mirrored() bool {
 	e := s.entry
 	return e != nil && e.holds != nothing && len(s.Value) > 0 && e.source.revision == string(store.Revision(s.Value))
 }
 
 // name sets the sight's key in the store.
-func (c *Cache[K, V]) name(s *sight[K, V]) (err error) {
+func (c *engine) name(s *sight) (err error) {
 	if e := s.entry; e != nil && e.source != nil {
-		s.Key = e.source.key
+		s.Key = e.source.name
 	} else if s.Key == "" {
 		s.Key, err = c.storeKey(s.key)
 	}
@@ -56,11 +56,11 @@ func (c *Cache[K, V]) name(s *sight[K, V]) (err error) {
 }
 
 // look finds out how the keys stand, by the store if there is one, and holds what it learns.
-func (c *Cache[K, V]) look(ctx context.Context, sights []*sight[K, V]) {
+func (c *engine) look(ctx context.Context, sights []*sight) {
 	if c.ledger == nil {
 		ticket := c.clock.Tick()
 		for _, s := range sights {
-			e := c.held(s.key)
+			e := c.table.get(s.key)
 			s.ticket, s.entry = ticket, c.local(e)
 			s.dead = e != nil && s.entry == nil
 		}
@@ -91,7 +91,7 @@ func (c *Cache[K, V]) look(ctx context.Context, sights []*sight[K, V]) {
 }
 
 // absorb turns the records in the sights, which the store gave after ticket, into entries. cases has room for each.
-func (c *Cache[K, V]) absorb(ctx context.Context, sights []*sight[K, V], cases []ledger.Case, ticket int64) {
+func (c *engine) absorb(ctx context.Context, sights []*sight, cases []ledger.Case, ticket int64) {
 	for i, s := range sights {
 		s.ticket, s.parsed, s.dead, s.damaged = ticket, nil, false, false
 		switch cases[i].Key = s.Key; {
@@ -110,7 +110,7 @@ func (c *Cache[K, V]) absorb(ctx context.Context, sights []*sight[K, V], cases [
 		}
 		switch {
 		case errors.Is(s.Err, link.ErrDown):
-			s.entry = c.local(c.held(s.key))
+			s.entry = c.local(c.table.get(s.key))
 		case s.Err != nil:
 			s.entry = nil
 		case !c.confirm(ctx, s, verdict):
@@ -120,7 +120,7 @@ func (c *Cache[K, V]) absorb(ctx context.Context, sights []*sight[K, V], cases [
 }
 
 // confirm renews the ticket of the sight's entry if that still stands.
-func (c *Cache[K, V]) confirm(ctx context.Context, s *sight[K, V], verdict *ledger.Case) bool {
+func (c *engine) confirm(ctx context.Context, s *sight, verdict *ledger.Case) bool {
 	e := s.entry
 	switch {
 	case e == nil:
@@ -144,17 +144,17 @@ func (c *Cache[K, V]) confirm(ctx context.Context, s *sight[K, V], verdict *ledg
 var stripeSeed = maphash.MakeSeed()
 
 // rebuild makes a new entry from the sight's record.
-func (c *Cache[K, V]) rebuild(ctx context.Context, s *sight[K, V], verdict *ledger.Case) {
+func (c *engine) rebuild(ctx context.Context, s *sight, verdict *ledger.Case) {
 	// Callers who read the same new record take turns, and all but the first find their work done.
 	before := s.entry
-	if s.entry = c.held(s.key); s.entry != before && c.confirm(ctx, s, verdict) {
+	if s.entry = c.table.get(s.key); s.entry != before && c.confirm(ctx, s, verdict) {
 		return
 	}
 	if len(s.Value) > 0 {
 		mu := &c.decoding[maphash.String(stripeSeed, s.Key)%uint64(len(c.decoding))]
 		mu.Lock()
 		defer mu.Unlock()
-		if s.entry = c.held(s.key); s.mirrored() && c.confirm(ctx, s, verdict) {
+		if s.entry = c.table.get(s.key); s.mirrored() && c.confirm(ctx, s, verdict) {
 			return
 		}
 	}
@@ -171,7 +171,7 @@ func (c *Cache[K, V]) rebuild(ctx context.Context, s *sight[K, V], verdict *ledg
 
 // mirror returns the entry for the sight's record, or nil if that has neither a live value nor a failure. It takes the
 // decoded value from an earlier entry if it can.
-func (c *Cache[K, V]) mirror(s *sight[K, V], verdict *ledger.Case, earlier ...*entry[V]) (e *entry[V]) {
+func (c *engine) mirror(s *sight, verdict *ledger.Case, earlier ...*entry) (e *entry) {
 	rec, offset, now := s.record(), c.clock.Offset(), c.clock.Now()
 	if s.damaged {
 		c.log.Trouble("corral: a damaged or foreign entry counts as a miss", "key", s.key)
@@ -203,7 +203,7 @@ func (c *Cache[K, V]) mirror(s *sight[K, V], verdict *ledger.Case, earlier ...*e
 
 // localFailure moves f onto the node's clock. The failure came after the node last looked and not after now, which
 // keeps a skewed clock from skipping the back-off or stretching it.
-func localFailure[V any](f record.Failure, offset, now int64, earlier []*entry[V]) record.Failure {
+func localFailure(f record.Failure, offset, now int64, earlier []*entry) record.Failure {
 	f.At = min(f.At-offset, now)
 	for _, e := range earlier {
 		switch {
@@ -217,8 +217,8 @@ func localFailure[V any](f record.Failure, offset, now int64, earlier []*entry[V
 	return f
 }
 
-func (c *Cache[K, V]) reuseOrDecode(key K, v *record.Value, earlier []*entry[V]) (d *draft[V], err error) {
-	d = &draft[V]{Value: *v}
+func (c *engine) reuseOrDecode(key any, v *record.Value, earlier []*entry) (d *draft, err error) {
+	d = &draft{Value: *v}
 	if v.NotFound || v.TTL == 0 && v.KeepFor == 0 {
 		return d, nil
 	}
@@ -237,12 +237,12 @@ func (c *Cache[K, V]) reuseOrDecode(key K, v *record.Value, earlier []*entry[V])
 }
 
 // entryOf returns the entry for a draft, tied to the key's slots and to the store. offset is as for newEntry.
-func (c *Cache[K, V]) entryOf(s *sight[K, V], d *draft[V], offset, now int64) *entry[V] {
+func (c *engine) entryOf(s *sight, d *draft, offset, now int64) *entry {
 	e := newEntry(d.value, &d.Value, offset, now)
 	e.size = d.size
 	tags := c.tagKeys(d.Tags)
 	if c.ledger != nil {
-		e.source = &source{key: s.Key, value: d.Value, tags: tags}
+		e.source = &source{key: s.key, name: s.Key, value: d.Value, tags: tags}
 		e.source.value.Data = nil
 		e.slots = append(make([]*stamp.Slot, 0, 1+len(tags)), c.slot(s.key, s.Key))
 	} else if e.grace == c.plain.grace && len(tags) == 0 && e.size == 0 {
@@ -255,6 +255,6 @@ func (c *Cache[K, V]) entryOf(s *sight[K, V], d *draft[V], offset, now int64) *e
 }
 
 // emptyEntry returns an entry that holds nothing, to carry a failure.
-func (c *Cache[K, V]) emptyEntry(s *sight[K, V], stamp record.Stamp) *entry[V] {
-	return c.entryOf(s, &draft[V]{Value: record.Value{Stamp: stamp}}, 0, 0)
+func (c *engine) emptyEntry(s *sight, stamp record.Stamp) *entry {
+	return c.entryOf(s, &draft{Value: record.Value{Stamp: stamp}}, 0, 0)
 }

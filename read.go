@@ -10,30 +10,30 @@ import (
 )
 
 // A read is one caller's way to one key's result.
-type read[K comparable, V any] struct {
-	sight[K, V]
+type read struct {
+	sight
 	u float64
 
 	// For this round.
 	action action
-	fresh  Outcome       // what a fresh value counts as
-	flight *flight[K, V] // that it waits for
-	leads  bool          // it started that flight
+	fresh  Outcome // what a fresh value counts as
+	flight *flight // that it waits for
+	leads  bool    // it started that flight
 
-	waited  bool      // in an earlier round
-	awaited *entry[V] // the result of the last round's flight, which it joined too late to take on trust
+	waited  bool   // in an earlier round
+	awaited *entry // the result of the last round's flight, which it joined too late to take on trust
 
 	done   bool
-	result Result[V]
+	result Result[boxed]
 	err    error
 }
 
-func (r *read[K, V]) finish(result Result[V], err error) { r.done, r.result, r.err = true, result, err }
+func (r *read) finish(result Result[boxed], err error) { r.done, r.result, r.err = true, result, err }
 
-func (r *read[K, V]) fail(err error) { r.finish(Result[V]{}, err) }
+func (r *read) fail(err error) { r.finish(Result[boxed]{}, err) }
 
 // serve finishes the read with the entry that it saw.
-func (r *read[K, V]) serve(now int64) {
+func (r *read) serve(now int64) {
 	outcome := r.fresh
 	switch fresh := now < r.entry.fresh; {
 	case r.waited && fresh:
@@ -50,10 +50,10 @@ func (r *read[K, V]) serve(now int64) {
 //
 // A caller takes a flight's answer only if that was confirmed after the caller began. Otherwise a load could begin, a
 // Delete return, and a caller then join the flight and be handed what was deleted. Such a caller goes round again.
-func (c *Cache[K, V]) read(ctx context.Context, reads []*read[K, V], load loader[K, V]) {
+func (c *engine) read(ctx context.Context, reads []*read, load loader) {
 	ticket := c.clock.Ticket()
 	var waitingSince int64
-	var waited *read[K, V]
+	var waited *read
 	for pending := reads; ; {
 		now := c.consult(ctx, pending, c.row.shares)
 		if pending = c.act(ctx, pending, load, now); len(pending) == 0 {
@@ -63,11 +63,11 @@ func (c *Cache[K, V]) read(ctx context.Context, reads []*read[K, V], load loader
 			waited, waitingSince = pending[0], now
 		}
 		c.await(ctx, pending, ticket, waitingSince)
-		if pending = slices.DeleteFunc(pending, func(r *read[K, V]) bool { return r.done }); len(pending) == 0 {
+		if pending = slices.DeleteFunc(pending, func(r *read) bool { return r.done }); len(pending) == 0 {
 			break
 		}
 		for _, r := range pending {
-			r.waited, r.entry = true, c.held(r.key)
+			r.waited, r.entry = true, c.table.get(r.key)
 		}
 	}
 	for _, r := range reads {
@@ -84,8 +84,8 @@ func (c *Cache[K, V]) read(ctx context.Context, reads []*read[K, V], load loader
 
 // consult sets each read's action, and returns the time that it decided at. It asks the store about the keys for which
 // a near copy will not do, unless mayJoin lets it see that the key is cold and being loaded.
-func (c *Cache[K, V]) consult(ctx context.Context, reads []*read[K, V], mayJoin bool) (now int64) {
-	var room [1]*sight[K, V]
+func (c *engine) consult(ctx context.Context, reads []*read, mayJoin bool) (now int64) {
+	var room [1]*sight
 	sights := room[:0]
 	now = c.clock.Now()
 	for _, r := range reads {
@@ -95,7 +95,7 @@ func (c *Cache[K, V]) consult(ctx context.Context, reads []*read[K, V], mayJoin 
 		}
 		if err := c.name(&r.sight); err != nil {
 			r.fail(err)
-		} else if r.entry == nil || !c.trusts(r.key, r.entry, now) || !c.settles(r, now) {
+		} else if r.entry == nil || !c.trusts(r.entry, now) || !c.settles(r, now) {
 			sights = append(sights, &r.sight)
 		}
 	}
@@ -122,15 +122,15 @@ func (c *Cache[K, V]) consult(ctx context.Context, reads []*read[K, V], mayJoin 
 }
 
 // settles reports whether the read can go by its copy without waiting for a load.
-func (c *Cache[K, V]) settles(r *read[K, V], now int64) bool {
+func (c *engine) settles(r *read, now int64) bool {
 	action := c.row.decide(&r.entry.state, now, c.opts.Beta, r.u)
 	return action != lead && action != wait
 }
 
 // act finishes the reads that need not wait, starts or joins the flights that are called for, and returns the reads
 // that wait.
-func (c *Cache[K, V]) act(ctx context.Context, reads []*read[K, V], load loader[K, V], now int64) []*read[K, V] {
-	var boarding []*read[K, V]
+func (c *engine) act(ctx context.Context, reads []*read, load loader, now int64) []*read {
+	var boarding []*read
 	for _, r := range reads {
 		switch {
 		case r.done:
@@ -144,8 +144,6 @@ func (c *Cache[K, V]) act(ctx context.Context, reads []*read[K, V], load loader[
 		case r.action == refuse:
 			c.counts.backoffs.Add(1)
 			r.fail(r.entry.backoffError(now))
-		case load.one == nil && load.many == nil:
-			r.fail(errNoLoader)
 		case r.action == wait && ctx.Err() != nil:
 			r.fail(ctx.Err())
 		default:
@@ -155,25 +153,25 @@ func (c *Cache[K, V]) act(ctx context.Context, reads []*read[K, V], load loader[
 	if len(boarding) > 0 {
 		c.embark(ctx, boarding, load, now)
 	}
-	return slices.DeleteFunc(boarding, func(r *read[K, V]) bool { return r.done })
+	return slices.DeleteFunc(boarding, func(r *read) bool { return r.done })
 }
 
 // await waits for the reads' flights. A read that is not done afterwards has to go round again.
-func (c *Cache[K, V]) await(ctx context.Context, reads []*read[K, V], ticket, since int64) {
+func (c *engine) await(ctx context.Context, reads []*read, ticket, since int64) {
 	var soft <-chan time.Time
 	if c.opts.SoftTimeout > 0 && slices.ContainsFunc(reads, c.rescuable) {
 		timer := time.NewTimer(c.opts.SoftTimeout - time.Duration(c.clock.Now()-since))
 		defer timer.Stop()
 		soft = timer.C
 	}
-	var failed []*read[K, V]
+	var failed []*read
 	for i, r := range reads {
 		for !r.done && !r.flight.await(ctx, soft) {
 			if err := ctx.Err(); err != nil {
 				r.fail(err)
 			} else {
 				soft = nil
-				c.rescue(ctx, slices.DeleteFunc(slices.Clone(reads[i:]), func(r *read[K, V]) bool { return r.flight.landed() }))
+				c.rescue(ctx, slices.DeleteFunc(slices.Clone(reads[i:]), func(r *read) bool { return r.flight.landed() }))
 			}
 		}
 		if r.done {
@@ -197,18 +195,18 @@ func (c *Cache[K, V]) await(ctx context.Context, reads []*read[K, V], ticket, si
 	c.rescue(ctx, failed)
 }
 
-func (c *Cache[K, V]) rescuable(r *read[K, V]) bool {
+func (c *engine) rescuable(r *read) bool {
 	return r.entry.stateOrNil().rescues(c.clock.Now())
 }
 
 // rescue serves the earlier value to the reads that may have it. It looks again first, because the value may have been
 // deleted while they waited.
-func (c *Cache[K, V]) rescue(ctx context.Context, reads []*read[K, V]) {
-	reads = slices.DeleteFunc(reads, func(r *read[K, V]) bool { return !c.rescuable(r) })
+func (c *engine) rescue(ctx context.Context, reads []*read) {
+	reads = slices.DeleteFunc(reads, func(r *read) bool { return !c.rescuable(r) })
 	if len(reads) == 0 {
 		return
 	}
-	sights := make([]*sight[K, V], len(reads))
+	sights := make([]*sight, len(reads))
 	for i, r := range reads {
 		sights[i] = &r.sight
 	}

@@ -48,8 +48,7 @@ type counts struct {
 
 var _ [tally.Kinds - outcomes]struct{} // does not compile if the outcomes outgrow a Tally
 
-// Stats returns the node's counts. It does no I/O, and still works after Close.
-func (c *Cache[K, V]) Stats() Stats {
+func (c *engine) stats() Stats {
 	n := c.counts
 	s := Stats{
 		ReadsBy:        make(map[Outcome]uint64, outcomes),
@@ -64,7 +63,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		Outages:        n.outages.Load(),
 		LoadTime:       time.Duration(n.loadTime.Load()),
 		WaitTime:       time.Duration(n.waitTime.Load()),
-		Entries:        c.table.EstimatedSize(),
+		Entries:        c.table.len(),
 	}
 	for o := range Outcome(outcomes) {
 		s.ReadsBy[o] = n.reads.Sum(uint8(o))

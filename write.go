@@ -1,0 +1,51 @@
+package corral
+
+import (
+	"context"
+
+	"github.com/corral/corral/internal/ledger"
+)
+
+// Delete removes keys from the fleet, in every version. Once it has returned nil, no read that starts afterwards gets a
+// value whose load began before Delete did, not even as stale. It ends a back-off. Call it after the origin has
+// committed the change.
+//
+// If the store cannot be told, or ctx ends first, Delete still holds on this node. It returns ErrStore or ctx's error,
+// and is retried in the background until Close. The same goes for the other invalidations.
+func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
+	return c.engine.invalidateKeys(ctx, ledger.Delete, keysAsAny(keys))
+}
+
+// Expire makes the keys' values stale from now, so that they are still served inside StaleFor and StaleIfError. It
+// leaves a running load alone, but its result is stale for later reads.
+func (c *Cache[K, V]) Expire(ctx context.Context, keys ...K) error {
+	return c.engine.invalidateKeys(ctx, ledger.Expire, keysAsAny(keys))
+}
+
+// DeleteTags is [Cache.Delete] for every value that has one of the tags, and for running loads that turn out to. Its
+// cost does not depend on how many there are. Tags come from [Policy], and belong to one Name.
+func (c *Cache[K, V]) DeleteTags(ctx context.Context, tags ...string) error {
+	return c.engine.invalidateNames(ctx, ledger.DeleteTags, c.engine.tagKeys(tags))
+}
+
+// ExpireTags is [Cache.Expire] for every value that has one of the tags.
+func (c *Cache[K, V]) ExpireTags(ctx context.Context, tags ...string) error {
+	return c.engine.invalidateNames(ctx, ledger.ExpireTags, c.engine.tagKeys(tags))
+}
+
+// Clear deletes every value: on this node at once, and on the others within a second. The store frees their memory as
+// they expire. Every hot key is then loaded at once, so have a [Limiter].
+func (c *Cache[K, V]) Clear(ctx context.Context) error {
+	return c.engine.clear(ctx)
+}
+
+// Set makes value the key's value in the fleet, as if it had just been loaded, and deletes those of other versions.
+// It beats a running load and ends a back-off, as [Cache.Delete] does.
+//
+// Two writers can Set in another order than the origin committed their changes, which leaves the older value cached for
+// a whole TTL. After a write to the origin, prefer Delete.
+//
+// If Set fails, the key is deleted instead. In an outage this node serves the value until the store is back.
+func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
+	return c.engine.set(ctx, key, box(value))
+}
