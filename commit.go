@@ -215,7 +215,9 @@ func (c *engine) commitLocally(r *run, i int, offset int64) {
 func (c *engine) pin(f *flight, e *entry) {
 	if old := e.source; old != nil {
 		e.source = &source{key: old.key, name: old.name, value: old.value, tags: old.tags, fence: f.fence}
-		e.source.private = f.fenced && !errors.Is(f.Err, link.ErrDown)
+		// "No record" is a weak fence, since a tombstone can be evicted. Only a full store leaves no other choice.
+		e.source.private = f.fenced && !errors.Is(f.Err, link.ErrDown) &&
+			(f.fence.Era != 0 || errors.Is(f.Err, link.ErrRefused))
 	}
 }
 

@@ -18,7 +18,9 @@ type draft struct {
 
 // newDraft applies the policy to a value and, with a store, takes it through the codec and back.
 func (c *engine) newDraft(key any, value boxed) (*draft, error) {
-	p := c.types.adapt(key, value, Policy{TTL: c.opts.TTL, StaleFor: c.opts.StaleFor, StaleIfError: c.opts.StaleIfError})
+	p := c.types.adapt(key, value, Policy{
+		TTL: c.opts.TTL, StaleFor: c.opts.StaleFor, StaleIfError: c.opts.StaleIfError, Tags: c.types.tags(key),
+	})
 	d := &draft{value: value, Value: c.describe(p)}
 	if c.ledger == nil {
 		d.size = c.types.size(key, value, 0)
@@ -37,8 +39,8 @@ func (c *engine) newDraft(key any, value boxed) (*draft, error) {
 	return d, nil
 }
 
-func (c *engine) notFoundDraft() *draft {
-	d := &draft{Value: c.describe(Policy{TTL: c.opts.NotFoundTTL})}
+func (c *engine) notFoundDraft(key any) *draft {
+	d := &draft{Value: c.describe(Policy{TTL: c.opts.NotFoundTTL, Tags: c.types.tags(key)})}
 	d.NotFound = true
 	return d
 }

@@ -199,6 +199,25 @@ func TestDeleteTagsLeavesTheFirstLoadOfAnotherTagAlone(t *testing.T) {
 	})
 }
 
+func TestKeysOwnTagsSurviveAnyNumberOfOtherInvalidations(t *testing.T) {
+	onFleets(t, func(r rig) {
+		o, c := slowOrigin(), r.node(options{Tags: func(k string) []string { return []string{k} }})
+		first := r.begin(c, o)
+		r.ok(c.DeleteTags(r.Context(), numbers(0, 2000)...))
+		<-first
+		r.want(r.get(c, o), "k1", corral.Hit)
+	})
+}
+
+func TestKeysOwnTagsCoverAKeyThatWasNotFound(t *testing.T) {
+	everywhere(t, func(r rig) {
+		a, b := r.pair(options{Tags: func(string) []string { return []string{"t"} }})
+		r.wantErr(r.get(a, &origin{err: corral.ErrNotFound}).err, corral.ErrNotFound)
+		r.ok(b.DeleteTags(r.Context(), "t"))
+		r.want(r.get(a, &origin{}), "k1", corral.Loaded)
+	})
+}
+
 func TestTagsOutliveTheirValues(t *testing.T) {
 	onFleets(t, func(r rig) {
 		o := &origin{}

@@ -42,7 +42,9 @@ func (c *engine) load(flights []*flight, slot *limit.Slot) {
 		c.counts.loads[f.cause].Add(1)
 	}
 	if c.ledger != nil {
-		r.head, r.headErr = c.ledger.Stamp(c.ctx, c.opts.TTL+max(c.opts.StaleFor, c.opts.StaleIfError))
+		life := c.opts.TTL + max(c.opts.StaleFor, c.opts.StaleIfError)
+		c.ledger.Expect(c.ctx, c.knownTags(flights), life+c.opts.LoadTimeout)
+		r.head, r.headErr = c.ledger.Stamp(c.ctx, life)
 	}
 	ctx, observe := j.ctx, (func(LoadEnd))(nil)
 	if start := c.opts.Observer.Load; start != nil {
@@ -72,6 +74,17 @@ func (c *engine) load(flights []*flight, slot *limit.Slot) {
 		observe(LoadEnd{Duration: took, Err: err, Callers: callers})
 	}
 	c.commit(r)
+}
+
+// knownTags lists the keys' own tags, but for those of a value that has just been found to stand, which have records.
+func (c *engine) knownTags(flights []*flight) (tags []string) {
+	defer func() { _ = recover() }() // a panic recurs when the draft is made, and fails the load there
+	for _, f := range flights {
+		if f.claim.Held && !f.entry.stateOrNil().answers() {
+			tags = append(tags, c.types.tags(f.key)...)
+		}
+	}
+	return tags
 }
 
 // call runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.

@@ -186,9 +186,11 @@ func TestEveryLoadEnds(t *testing.T) {
 	}
 }
 
-func TestPanicInAdaptFailsTheLoad(t *testing.T) {
+func TestPanicInAnOptionFailsTheLoad(t *testing.T) {
 	everywhere(t, func(r rig) {
 		c := r.node(options{Adapt: func(string, string, *corral.Policy) { panic(errOrigin) }})
+		r.wantErr(r.get(c, &origin{}).err, errOrigin)
+		c = r.node(options{Name: "other", Tags: func(string) []string { panic(errOrigin) }})
 		r.wantErr(r.get(c, &origin{}).err, errOrigin)
 	})
 }

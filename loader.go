@@ -67,7 +67,7 @@ func (c *engine) produce(ctx context.Context, l loader, keys []any) ([]product, 
 		if values[i] != nil {
 			products[i].draft, products[i].err = c.newDraft(key, values[i])
 		} else {
-			products[i].draft = c.notFoundDraft()
+			products[i].draft = c.notFoundDraft(key)
 		}
 	}
 	return products, nil

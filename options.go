@@ -52,8 +52,12 @@ type Options[K comparable, V any] struct {
 	// means not at all.
 	NotFoundTTL time.Duration
 
+	// Tags gives the tags that follow from a key alone. They are in the Policy that Adapt is handed, and unlike those that
+	// Adapt adds, they also cover a key that was not found, and are in place before its load begins.
+	Tags func(key K) []string
+
 	// Adapt may change the policy of one value. It is handed the cache's own after each load that finds a value, and in
-	// each Set. It is where tags are set, so a key that was not found has none. Jitter applies afterwards.
+	// each Set. It is where a value gets the tags that depend on it. Jitter applies afterwards.
 	Adapt func(key K, value V, policy *Policy)
 
 	// Version names the shape of the value. Nodes with different versions share invalidations but not values, so a

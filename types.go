@@ -1,6 +1,9 @@
 package corral
 
-import "unsafe"
+import (
+	"slices"
+	"unsafe"
+)
 
 // The engine is not generic. Go compiles generic code anew for each type, in each package that names it, and the engine
 // would add seconds to a user's build for every kind of value that they cache. So keys are any, values are boxed, and
@@ -40,6 +43,7 @@ func keysAsAny[K comparable](keys []K) []any {
 // types is the options that depend on K and V.
 type types interface {
 	keyText(key any) (string, error)
+	tags(key any) []string
 	adapt(key any, value boxed, p Policy) Policy
 	marshal(value boxed) ([]byte, error)
 	unmarshal(data []byte) (boxed, error)
@@ -52,6 +56,13 @@ type typesOf[K comparable, V any] struct {
 }
 
 func (t typesOf[K, V]) keyText(key any) (string, error) { return t.text(keyAs[K](key)) }
+
+func (t typesOf[K, V]) tags(key any) []string {
+	if t.Tags == nil {
+		return nil
+	}
+	return slices.Clone(t.Tags(keyAs[K](key))) // which Adapt may append to
+}
 
 func (t typesOf[K, V]) adapt(key any, value boxed, p Policy) Policy {
 	if t.Adapt == nil {

@@ -49,6 +49,14 @@ func (l *Ledger) Cover(ctx context.Context, tags []string, stamp record.Stamp, l
 	return cover
 }
 
+// Expect gives tags their records before a load is stamped, so that they need not be judged by their groups. A failure
+// shows when the load is committed.
+func (l *Ledger) Expect(ctx context.Context, tags []string, life time.Duration) {
+	if len(tags) > 0 {
+		l.Cover(ctx, tags, l.rememberedHead().Stamp, life)
+	}
+}
+
 // editTags makes and extends tags' records, and applies op, if any. The cells have just been read.
 //
 // A missing record is made anew as deleted whenever a tag of its group last was. The order matters: a revision is seen,
