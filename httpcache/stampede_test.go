@@ -33,6 +33,16 @@ func TestAColdBurstMakesOneOriginRequest(t *testing.T) {
 	}
 }
 
+func TestAWriteToAnotherURLDoesNotCostAColdBurstASecondLoad(t *testing.T) {
+	onSites(t, httpcache.Options{}, func(s *site) {
+		s.answer(200, forAMinute)
+		go s.do("POST", "/other")
+		time.Sleep(originTime / 2)
+		s.burst(50, "/")
+		s.get("/").wantSerial(2)
+	})
+}
+
 func TestALoadSlowerThanItsLifetimeIsStillShared(t *testing.T) {
 	onSites(t, httpcache.Options{}, func(s *site) {
 		s.use(func(w http.ResponseWriter, _ *http.Request) {
