@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -46,6 +47,9 @@ func TestKeysAndTagsAreThoseOfEarlierReleases(t *testing.T) {
 		r.Header, r.URL.Path = h, strings.TrimPrefix(r.URL.Path, "/stripped")
 		key, _ := keyOf(r)
 		slot := variantOf(h, []string{"Accept-Language", "Lang"}).slotKey(credentialedPrefix+key, 1)
+		if a, b := new(Options).urlTags(key), new(Options).urlTags(slot); !slices.Equal(a, b) {
+			t.Errorf("a URL has tags %q, and its slot %q", a, b)
+		}
 		fmt.Fprintf(&got, "%s\n\t%s\n\t%q\n", string(key), string(slot), new(Options).tagsOf(r, nil))
 	}
 	describe("http://Shop.test:80/a%2Fb?c=%41", nil)

@@ -46,6 +46,7 @@ func New(opts Options) (*Cache, error) {
 		Store:        opts.Store,
 		TTL:          markerTTL,
 		Adapt:        adapt,
+		ExpectTags:   opts.urlTags,
 		Jitter:       -1, // the origin has said how long
 		NearTTL:      opts.NearTTL,
 		MaxBytes:     opts.MaxBytes,

@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"cmp"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -37,7 +38,7 @@ const (
 // keyOf returns the key of an admitted request without credentials, or false if it can have none.
 func keyOf(r *http.Request) (cacheKey, bool) {
 	path := r.URL.EscapedPath()
-	if r.URL.Opaque != "" || !strings.HasPrefix(path, "/") || strings.ContainsAny(r.Host, "/ ") {
+	if r.URL.Opaque != "" || !strings.HasPrefix(path, "/") || strings.ContainsAny(r.Host, "/? ") {
 		return "", false
 	}
 	scheme, mark := "http://", ""
@@ -97,12 +98,12 @@ func (o *Options) urlTag(host string, u *url.URL) string {
 	return joinQuery("//"+host+"/"+strings.TrimPrefix(u.Path, "/"), o.keptQuery(u.RawQuery))
 }
 
-// hostsOf lists the names by which an admitted request's server is known.
-func hostsOf(r *http.Request) []string {
-	for forwarded := range members(r.Header["X-Forwarded-Host"]) {
-		return []string{forwarded, r.Host}
+// hostsOf lists the names by which a server is known, given a request's Host and X-Forwarded-Host.
+func hostsOf(host string, forwarded []string) []string {
+	for outermost := range members(forwarded) {
+		return []string{outermost, host}
 	}
-	return []string{r.Host}
+	return []string{host}
 }
 
 // sentURL is the URL of a request as its client knows it.
@@ -113,12 +114,34 @@ func sentURL(r *http.Request) *url.URL {
 	return r.URL
 }
 
+// urlTags lists the tags that every response under a key has. It reads them back from the key, so that the engine can
+// know them before a load: every unsafe request invalidates a tag, and would otherwise spoil loads of other URLs.
+func (o *Options) urlTags(key cacheKey) []string {
+	text, qualifiers := string(key), make(map[string]string)
+	for text != "" && !strings.HasPrefix(text, "http") {
+		name, rest, _ := strings.Cut(text, "=")
+		if quoted, err := strconv.QuotedPrefix(rest); err == nil && !strings.Contains(name, " ") {
+			qualifiers[name], _ = strconv.Unquote(quoted)
+			text = rest[len(quoted):]
+		}
+		_, text, _ = strings.Cut(text, " ")
+	}
+	_, text, _ = strings.Cut(text, "://")
+	text, query, _ := strings.Cut(text, "?")
+	host, path, _ := strings.Cut(text, "/")
+	path, _ = url.PathUnescape(cmp.Or(qualifiers["path"], "/"+path))
+
+	tags := []string{everyTag}
+	for _, host := range hostsOf(host, strings.Split(qualifiers["host"], "\n")) {
+		tags = append(tags, o.urlTag(host, &url.URL{Path: path, RawQuery: query}))
+	}
+	return tags
+}
+
 // tagsOf lists the tags of the response to r.
 func (o *Options) tagsOf(r *http.Request, h http.Header) []string {
-	tags := []string{everyTag}
-	for _, host := range hostsOf(r) {
-		tags = append(tags, o.urlTag(host, sentURL(r)))
-	}
+	key, _ := keyOf(r)
+	tags := o.urlTags(key)
 	for _, line := range h["Surrogate-Key"] {
 		tags = append(tags, strings.Fields(line)...)
 	}

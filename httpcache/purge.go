@@ -58,7 +58,7 @@ func (x *exchange) invalidate(status int, h http.Header) {
 	if status < http.StatusOK || status >= http.StatusBadRequest {
 		return
 	}
-	hosts, target := hostsOf(x.r), sentURL(x.r)
+	hosts, target := hostsOf(x.r.Host, x.r.Header["X-Forwarded-Host"]), sentURL(x.r)
 	changed := []*url.URL{target}
 	for _, location := range slices.Concat(h["Location"], h["Content-Location"]) {
 		u, err := url.Parse(location)

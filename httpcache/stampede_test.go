@@ -33,13 +33,16 @@ func TestAColdBurstMakesOneOriginRequest(t *testing.T) {
 	}
 }
 
-func TestAWriteToAnotherURLDoesNotCostAColdBurstASecondLoad(t *testing.T) {
+func TestWritesToOtherURLsDoNotCostAColdBurstASecondLoad(t *testing.T) {
 	onSites(t, httpcache.Options{}, func(s *site) {
 		s.answer(200, forAMinute)
-		go s.do("POST", "/other")
+		const writes = 1000
+		for i := range writes {
+			go s.do("POST", fmt.Sprint("/", i))
+		}
 		time.Sleep(originTime / 2)
 		s.burst(50, "/")
-		s.get("/").wantSerial(2)
+		s.get("/").wantSerial(writes + 1)
 	})
 }
 
