@@ -55,7 +55,7 @@ func (e *entry) matches(h http.Header) bool {
 // adapt turns an entry's terms into the engine's.
 func adapt(key cacheKey, e *entry, p *corral.Policy) {
 	t := e.Stored.Terms
-	p.Tags = e.Stored.Tags
+	p.Tags = e.Stored.Tags // an empty marker has none, or each write to its URL would make readers wait again
 	if e.isMarker() {
 		return
 	}

@@ -46,7 +46,7 @@ func New(opts Options) (*Cache, error) {
 		Store:        opts.Store,
 		TTL:          markerTTL,
 		Adapt:        adapt,
-		ExpectTags:   opts.urlTags,
+		Tags:         opts.urlTags,
 		Jitter:       -1, // the origin has said how long
 		NearTTL:      opts.NearTTL,
 		MaxBytes:     opts.MaxBytes,

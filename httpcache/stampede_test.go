@@ -109,6 +109,11 @@ func TestUncacheableResponsesAreNeverQueued(t *testing.T) {
 			}
 		}
 		s.wantRequests(100 + 900)
+
+		s.do("POST", "/")
+		for _, got := range s.burst(3, "/") {
+			got.wantWithin(originTime)
+		}
 	})
 }
 
