@@ -105,8 +105,8 @@ var (
 	passwordInQuery = regexp.MustCompile(`(?i)password(=[^&]+)`)
 )
 
-// hidePasswords removes from message the credentials of each URL among inputs, be it as typed or as quoted by %q. Parsers
-// repeat what they could not read, whichever flag it was given to.
+// hidePasswords removes from message the credentials of each URL among inputs, be it as typed or as quoted by %q.
+// Parsers repeat what they could not read, whichever flag it was given to.
 func hidePasswords(message string, inputs []string) string {
 	hide := func(secret, mask string) {
 		quoted := strconv.Quote(secret)

@@ -77,10 +77,11 @@ func (r *Result) summarize(config *Config, requests []request, loads []load) {
 func (r *Result) countRequests(requests []request) {
 	r.Requests = len(requests)
 	latencies := make([]time.Duration, len(requests))
+	step := r.Timeline.Step
 	for i, request := range requests {
 		latencies[i] = request.End - request.Start
-		for step := request.Start / r.Timeline.Step; step <= request.End/r.Timeline.Step; step++ {
-			raise(&r.Timeline.Waits, int(step), min(request.End, (step+1)*r.Timeline.Step)-request.Start)
+		for at := request.Start.Truncate(step); at <= request.End; at += step {
+			raise(&r.Timeline.Waits, int(at/step), min(request.End, at+step)-request.Start)
 		}
 		r.lag = max(r.lag, request.lag)
 		if request.waited {
@@ -118,7 +119,7 @@ func (r *Result) countLoads(loads []load) {
 	slices.Sort(ends)
 
 	// Walk through the starts and ends in order of time. The count between two of them holds for every step it touches.
-	var since time.Duration
+	since, step := time.Duration(0), r.Timeline.Step
 	for started, ended := 0, 0; ended < len(ends); {
 		running, until := started-ended, ends[ended]
 		if started < len(loads) && loads[started].Start < until {
@@ -128,8 +129,8 @@ func (r *Result) countLoads(loads []load) {
 			ended++
 		}
 		r.PeakLoads = max(r.PeakLoads, running)
-		for step := since / r.Timeline.Step; step*r.Timeline.Step < until; step++ {
-			raise(&r.Timeline.Loads, int(step), running)
+		for at := since.Truncate(step); at < until; at += step {
+			raise(&r.Timeline.Loads, int(at/step), running)
 		}
 		since = until
 	}

@@ -137,7 +137,7 @@ func (m measure) ticks(_, top float64) []plot.Tick {
 func timeTicks(_, end float64) (ticks []plot.Tick) {
 	span, step := time.Duration(end*float64(time.Second)), time.Millisecond
 	for i := 0; span/step > 6; i++ {
-		step = step * []time.Duration{4, 5, 4}[i%3] / 2 // 1, 2, 5, 10
+		step = time.Duration(float64(step) * []float64{2, 2.5, 2}[i%3])
 	}
 	for at := time.Duration(0); at <= span; at += step {
 		ticks = append(ticks, plot.Tick{Value: at.Seconds(), Label: duration(at)})

@@ -60,7 +60,7 @@ func HTML(w io.Writer, r *drill.Report) error {
 		if err != nil {
 			return err
 		}
-		p.Panels = append(p.Panels, panel{result.Entrant.String(), strategyInBrief[result.Strategy], charts})
+		p.Panels = append(p.Panels, panel{result.String(), strategyInBrief[result.Strategy], charts})
 		if result.Theory != nil {
 			p.Theory = result.Theory
 		}

@@ -36,7 +36,7 @@ func browse(t *testing.T, page []byte) (wide, narrow view) {
 	t.Helper()
 	chromium := testserver.Program(t, "chromium")
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, "testdata/viewer.html") })
+	mux.Handle("GET /", http.FileServer(http.Dir("testdata")))
 	mux.HandleFunc("GET /page", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(page) })
 	server := httptest.NewServer(mux)
 	defer server.Close()
@@ -51,7 +51,7 @@ func browse(t *testing.T, page []byte) (wide, narrow view) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	var log bytes.Buffer
-	browser := exec.CommandContext(ctx, chromium, append(args, server.URL)...)
+	browser := exec.CommandContext(ctx, chromium, append(args, server.URL+"/viewer.html")...)
 	browser.Stderr, browser.WaitDelay = &log, 10*time.Second
 	dom, err := browser.Output()
 	found := regexp.MustCompile(`<output>(.+)</output>`).FindSubmatch(dom)
