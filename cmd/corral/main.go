@@ -21,6 +21,7 @@ import (
 // cli is the command line. Each command is a struct of flags with a method Run(context.Context) error, whose context
 // ends on SIGINT or SIGTERM.
 type cli struct {
+	Drill drillCmd `cmd:"" help:"Watch a stampede happen, and be stopped."`
 	Proxy proxyCmd `cmd:"" help:"Cache an HTTP service, with one request to it per fleet."`
 
 	Inspect inspectCmd `cmd:"" help:"Show what a running cache holds under some keys."`
@@ -28,8 +29,6 @@ type cli struct {
 	Expire  expireCmd  `cmd:"" help:"Make values of a running cache stale, so that they are refreshed."`
 
 	Version kong.VersionFlag `help:"Say which build this is."`
-
-	Drill drillCmd `cmd:"" help:"Watch a stampede happen, and be stopped."`
 }
 
 const (

@@ -90,7 +90,6 @@ func (t *trial) openNodes(stores *stores) error {
 		LoadTimeout:  max(30*time.Second, t.Timeout, 2*t.LoadTime),
 		StoreTimeout: t.StoreTimeout,
 		Logger:       slog.New(slog.DiscardHandler),
-		Observer:     &corral.Observer{Wait: noteWait},
 	}
 	if options.Strategy != corral.Lock {
 		options.StaleIfError = t.StaleIfError
@@ -186,23 +185,13 @@ func (t *trial) request(ctx context.Context, node *corral.Cache[int, int64], key
 	ctx, cancel := context.WithDeadline(ctx, t.start.Add(due+t.Timeout))
 	defer cancel()
 	lag, oldestAllowed := t.now()-due, t.oldestAllowed.Load()
-	var waited bool
-	answer, err := node.Fetch(context.WithValue(ctx, waitedKey{}, &waited), key, t.load)
+	answer, err := node.Fetch(ctx, key, t.load)
 	return request{
 		Span:   Span{due, t.now()},
 		lag:    lag,
-		waited: err == nil && waited,
+		waited: answer.Outcome == corral.Loaded || answer.Outcome == corral.Shared || answer.Outcome == corral.Fallback,
 		stale:  err == nil && (answer.Stale || answer.Value < oldestAllowed),
 		failed: err != nil,
-	}
-}
-
-// waitedKey is the key, in a request's context, of the flag that noteWait sets.
-type waitedKey struct{}
-
-func noteWait(ctx context.Context, _ corral.Wait) {
-	if waited, ok := ctx.Value(waitedKey{}).(*bool); ok {
-		*waited = true
 	}
 }
 
