@@ -56,7 +56,7 @@ func heapPerEntry(tb testing.TB, p plan) (contenders []contender) {
 				tb.Fatalf("%s holds %d of %d entries", b.name, held, len(keys))
 			}
 		})
-		contenders = append(contenders, contender{b.name, func() sample { return sample{cost: perEntry} }})
+		contenders = append(contenders, contender{name: b.name, round: func() sample { return sample{cost: perEntry} }})
 	}
 	runtime.KeepAlive(keys)
 	return contenders

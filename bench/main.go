@@ -17,6 +17,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9/logging"
 )
 
 // A plan says what to measure, and for how long.
@@ -37,10 +39,13 @@ var tables = []struct {
 	print func(testing.TB, plan, io.Writer)
 }{
 	{"speed", printSpeed},
+	{"behaviour", printBehaviour},
+	{"scaling", printScaling},
 }
 
 func main() {
 	log.SetFlags(0)
+	logging.Disable() // go-redis reports each connection that a frozen Redis fails
 	p, err := parse(os.Args[1:], os.Stderr)
 	if errors.Is(err, flag.ErrHelp) {
 		return

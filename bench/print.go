@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/shirou/gopsutil/v4/cpu"
 	"github.com/shirou/gopsutil/v4/load"
@@ -79,6 +80,10 @@ func inBytes(n float64) string { return fmt.Sprintf("%.0f B", n) }
 
 func commas[N int | int64 | float64](n N) string {
 	return humanize.Comma(int64(math.Round(float64(n))))
+}
+
+func countOf[N int | int64](n N, noun string) string {
+	return commas(n) + " " + english.PluralWord(int(n), noun, "")
 }
 
 // rounded keeps three significant digits.

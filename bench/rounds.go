@@ -12,6 +12,8 @@ import (
 type contender struct {
 	name  string
 	round func() sample
+	// standIn is profiled in place of a round that runs in another process.
+	standIn func() sample
 }
 
 // A sample is what one round measured. Lower is better.
@@ -52,6 +54,9 @@ func median[T any](samples []T, figure func(T) float64) float64 {
 
 // profile runs more rounds under the profiler, so that it slows none of those that count.
 func profile(tb testing.TB, p plan, c contender) {
+	if c.standIn != nil {
+		c.round = c.standIn
+	}
 	file, err := os.Create(p.profile)
 	must(tb, err)
 	defer file.Close()

@@ -44,6 +44,7 @@ var speedRows = []speedRow{
 	{"redis-tags", "Redis hit, 1 goroutine, 2 tags", target{ratio: 3}, hits(1, 1024, []peer{corralTagged, goRedis})},
 	{"heap", "Heap per entry, of 1 million 8-byte values", target{bytes: 150}, heapPerEntry},
 	{"herd", "Cold herd of 10,000 on 8 nodes: load's end to last waiter", target{ratio: 2}, herdWakes},
+	{"proxy", "Proxy, CPU per cached 1 KB hit", target{ratio: 0.9}, proxyHits},
 }
 
 func printSpeed(tb testing.TB, p plan, out io.Writer) {
@@ -111,7 +112,7 @@ func hits(callers, keyCount int, peers []peer) func(testing.TB, plan) []contende
 			fleet, keys := peer.fleet(tb, s, 1), newKeys(p.count(keyCount))
 			readEach(tb, fleet, callers, keys, instant)
 			hammer(tb, fleet, callers, keys, p.length/4) // fills pools and local copies
-			contenders = append(contenders, contender{peer.name, func() sample {
+			contenders = append(contenders, contender{name: peer.name, round: func() sample {
 				before := memory().Mallocs
 				reads, took := hammer(tb, fleet, callers, keys, p.length)
 				return sample{float64(took) / float64(reads), float64(memory().Mallocs-before) / float64(reads)}
@@ -128,7 +129,7 @@ func herdWakes(tb testing.TB, p plan) (contenders []contender) {
 		nodes int
 	}{{corralRedis, 8}, {flightsAlone, 1}, {rueidisAside, 8}, {corralAlone, 1}} {
 		fleet := side.fleet(tb, s, side.nodes)
-		contenders = append(contenders, contender{side.name, func() sample {
+		contenders = append(contenders, contender{name: side.name, round: func() sample {
 			_, wake, err := herd(fleet, p.count(10_000), p.span(loadTime))
 			must(tb, err)
 			return sample{cost: float64(wake)}
