@@ -1,6 +1,9 @@
 package corral
 
-import "math"
+import (
+	"math"
+	"math/rand/v2"
+)
 
 // An action is what a read does about an entry.
 type action uint8
@@ -38,13 +41,19 @@ func (r *row) decide(s *state, now int64, beta, u float64) action {
 	return lead
 }
 
+// draw returns XFetch's random number. A read draws once, however often it decides.
+func draw() float64 { return 1 - rand.Float64() }
+
+// mayBeDue reports whether a fresh value is to be refreshed now on some draw.
+func (r *row) mayBeDue(s *state, now int64) bool {
+	return r.early != never && !s.provisional && (r.early != bounded || s.fresh-now <= (s.fresh-s.born)/2)
+}
+
 // due reports whether a fresh value is to be refreshed now.
 func (r *row) due(s *state, now int64, beta, u float64) bool {
 	left, ttl := s.fresh-now, s.fresh-s.born
 	switch {
-	case r.early == never || s.provisional:
-		return false
-	case r.early == bounded && left > ttl/2:
+	case !r.mayBeDue(s, now):
 		return false
 	case r.early == bounded && left <= ttl/20:
 		return true

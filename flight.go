@@ -40,6 +40,7 @@ type answer struct {
 	entry  *entry
 	err    error
 	loaded bool  // by this flight
+	landed int64 // when
 	ticket int64 // callers whose own ticket is earlier may take it
 }
 
@@ -218,6 +219,6 @@ func (c *engine) landLocked(f *flight, a answer) {
 		delete(c.flights, f.key)
 		delete(c.watchers, f.Key)
 	}
-	f.answer = a
+	f.answer, f.answer.landed = a, c.clock.Now()
 	close(f.done)
 }

@@ -3,7 +3,6 @@ package corral
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 )
 
@@ -20,8 +19,8 @@ const batchKeys = 2048
 // Get returns as soon as ctx ends, with ctx's error. A loader's error reaches the callers on this node as it is.
 func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
 	e, _ := c.table.GetIfPresent(key)
-	u := draw()
-	if _, ok := c.engine.hit(e, u); ok {
+	_, u, ok := c.engine.hit(e)
+	if ok {
 		return unbox[V](e.value), nil
 	}
 	r, err := c.engine.readOne(ctx, key, e, u, loadOne[K, V](load))
@@ -31,15 +30,12 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 // Fetch is [Cache.Get], and also says how the read was answered.
 func (c *Cache[K, V]) Fetch(ctx context.Context, key K, load func(context.Context, K) (V, error)) (Result[V], error) {
 	e, _ := c.table.GetIfPresent(key)
-	u := draw()
-	if now, ok := c.engine.hit(e, u); ok {
+	now, u, ok := c.engine.hit(e)
+	if ok {
 		return unboxResult[V](e.result(c.engine.hitOutcome(), now))
 	}
 	return unboxResult[V](c.engine.readOne(ctx, key, e, u, loadOne[K, V](load)))
 }
-
-// draw returns XFetch's random number. A read draws once, however often it decides.
-func draw() float64 { return 1 - rand.Float64() }
 
 // readOne is a batch of one.
 func (c *engine) readOne(ctx context.Context, key any, e *entry, u float64, load loader) (Result[boxed], error) {
@@ -70,8 +66,8 @@ func (c *Cache[K, V]) GetMany(
 			continue
 		}
 		e, _ := c.table.GetIfPresent(key)
-		u := draw()
-		if _, ok := c.engine.hit(e, u); ok {
+		_, u, ok := c.engine.hit(e)
+		if ok {
 			values[key] = unbox[V](e.value)
 			continue
 		}

@@ -13,16 +13,21 @@ const (
 )
 
 // hit is the fast path of a read: it reports whether e is a fresh value that can be served with nothing more to do.
-func (c *engine) hit(e *entry, u float64) (now int64, ok bool) {
+// If not, the read goes on with the random number u.
+func (c *engine) hit(e *entry) (now int64, u float64, ok bool) {
 	if e == nil || e.holds != found || c.ledger != nil && c.opts.NearTTL == 0 {
-		return 0, false
+		return 0, draw(), false
 	}
-	now = c.clock.Now()
-	if now >= e.fresh || c.row.due(&e.state, now, c.opts.Beta, u) || !c.trusts(e, now) {
-		return 0, false
+	if now = c.clock.Now(); now >= e.fresh || !c.trusts(e, now) {
+		return 0, draw(), false
+	}
+	if c.row.mayBeDue(&e.state, now) {
+		if u = draw(); c.row.due(&e.state, now, c.opts.Beta, u) {
+			return 0, u, false
+		}
 	}
 	c.counts.reads.Add(uint8(c.hitOutcome()))
-	return now, true
+	return now, 0, true
 }
 
 // hitOutcome is the outcome of a fresh value from the node's own memory.

@@ -187,9 +187,9 @@ func (c *engine) await(ctx context.Context, reads []*read, ticket, since int64) 
 			r.fail(a.err)
 			failed = append(failed, r)
 		case r.leads && a.loaded:
-			r.finish(a.entry.result(Loaded, c.clock.Now()))
+			r.finish(a.entry.result(Loaded, a.landed))
 		default:
-			r.finish(a.entry.result(Shared, c.clock.Now()))
+			r.finish(a.entry.result(Shared, a.landed))
 		}
 	}
 	c.rescue(ctx, failed)

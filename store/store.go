@@ -22,7 +22,8 @@ var ErrTooLarge = errors.New("value is over the store's size limit")
 
 // A Store holds expiring values under keys of any length and content. Its methods are safe for concurrent use.
 //
-// The cache gathers calls, enforces their deadlines and retries them, so a store need do none of that. A call holds a
+// The cache gathers calls, times them and retries them, so a store need do none of that. It cancels the context of a
+// call that it has given up on. A call holds a
 // few hundred keys at most, as a rule all of one [Store.Shard]; it must work for any keys all the same. Neither side
 // changes a slice after passing it to the other.
 type Store interface {

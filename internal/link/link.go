@@ -93,7 +93,10 @@ func (l *Link) Close() {
 	l.closing.Lock()
 	l.cancel()
 	l.closing.Unlock()
-	l.eachShard(func(s *shard) { s.fail(ErrClosed) })
+	l.eachShard(func(s *shard) {
+		s.gets.close()
+		s.swaps.close()
+	})
 	l.wg.Wait()
 }
 

@@ -2,8 +2,6 @@ package link
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 )
 
@@ -11,11 +9,8 @@ const (
 	maxCalls      = 2       // of one kind in flight to one shard; fewer calls make larger batches
 	maxBatch      = 256     // keys in a call
 	maxBatchBytes = 1 << 20 // sent in a call, unless it has one key
-	maxStuck      = 64      // abandoned calls to one shard
 	window        = 4096    // keys that one caller has queued at a time, so that others get their turn
 )
-
-var errStuck = errors.New("too many earlier calls have not returned")
 
 // A queue gathers questions Q into batches, whose answers A its workers get from the store. The shard's mutex guards
 // it.
@@ -27,9 +22,9 @@ type queue[Q, A any] struct {
 	waiting []*batch[Q, A] // not sent yet; only the last takes more
 	places  map[string]int // where each key is in the last batch, if equal keys may share an answer
 
-	awake   int // workers that are in a call or about to take a batch
-	calling int // of those, the ones in a call
-	asleep  int // workers that wait on wake
+	awake   int             // workers that are in a call or about to take a batch
+	calling []*worker[Q, A] // of those, the ones in a call
+	asleep  int             // workers that wait on wake
 	wake    chan struct{}
 }
 
@@ -135,7 +130,7 @@ func (q *queue[Q, A]) add(question Q) place[Q, A] {
 
 // staff sees to it that each waiting batch has a worker, as far as maxCalls allows.
 func (q *queue[Q, A]) staff() {
-	for q.awake < min(maxCalls, q.calling+len(q.waiting)) {
+	for q.awake < min(maxCalls, len(q.calling)+len(q.waiting)) {
 		select {
 		case <-q.shard.link.ctx.Done():
 			q.fail(ErrClosed)
@@ -152,6 +147,14 @@ func (q *queue[Q, A]) staff() {
 	}
 }
 
+// close answers every batch, sent or not.
+func (q *queue[Q, A]) close() {
+	q.fail(ErrClosed)
+	for len(q.calling) > 0 {
+		q.calling[0].abandon(ErrClosed)
+	}
+}
+
 // fail answers every batch that has not been sent.
 func (q *queue[Q, A]) fail(err error) {
 	for _, b := range q.waiting {
@@ -159,72 +162,6 @@ func (q *queue[Q, A]) fail(err error) {
 		close(b.done)
 	}
 	q.waiting = nil
-}
-
-// work sends batches until the link closes or a call is abandoned. Workers are kept because the store's client needs a
-// deep stack, which a new goroutine would have to grow for each call.
-func (q *queue[Q, A]) work() {
-	s := q.shard
-	s.mu.Lock()
-	for {
-		for len(q.waiting) > 0 {
-			if !q.send() {
-				s.mu.Unlock()
-				return
-			}
-		}
-		q.awake--
-		q.asleep++
-		s.mu.Unlock()
-		select {
-		case <-q.wake:
-			s.mu.Lock()
-		case <-s.link.ctx.Done():
-			s.link.wg.Done()
-			return
-		}
-	}
-}
-
-// send makes the call for the oldest batch, releasing the shard's mutex meanwhile. It reports false if the call
-// outlived its deadline, in which case the batch was answered and the worker replaced at that time.
-func (q *queue[Q, A]) send() bool {
-	s, b := q.shard, q.waiting[0]
-	q.waiting = slices.Delete(q.waiting, 0, 1)
-	struck := s.struck
-	if s.stuck >= maxStuck {
-		q.settle(b, nil, errStuck, struck)
-		return true
-	}
-	q.calling++
-	s.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(s.link.ctx, s.link.timeout)
-	defer cancel()
-	inTime := context.AfterFunc(ctx, func() {
-		defer s.link.wg.Done()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		q.awake, q.calling, s.stuck = q.awake-1, q.calling-1, s.stuck+1
-		q.settle(b, nil, errTimeout, struck)
-		q.staff()
-	})
-	answers, err := q.call(ctx, b.questions)
-	if err != nil && ctx.Err() != nil {
-		err = errTimeout
-	} else if err == nil && len(answers) != len(b.questions) {
-		err = fmt.Errorf("the store gave %d answers for %d keys", len(answers), len(b.questions))
-	}
-	abandoned := !inTime()
-
-	s.mu.Lock()
-	if abandoned {
-		s.stuck--
-		return false
-	}
-	q.calling--
-	q.settle(b, answers, err, struck)
-	return true
 }
 
 func (q *queue[Q, A]) settle(b *batch[Q, A], answers []A, err error, struck uint64) {

@@ -69,7 +69,8 @@ func (s *shard) judge(err error, key string, struck uint64) error {
 
 func (s *shard) giveUp(err error, key string) {
 	s.down = fmt.Errorf("%w: %w", ErrDown, err)
-	s.fail(s.down)
+	s.gets.fail(s.down)
+	s.swaps.fail(s.down)
 	s.link.events.ShardDown(s.name, err)
 	s.link.spawn(func() { s.probe(key) })
 }
@@ -95,9 +96,4 @@ func (s *shard) probe(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.down = nil
-}
-
-func (s *shard) fail(err error) {
-	s.gets.fail(err)
-	s.swaps.fail(err)
 }
