@@ -58,9 +58,9 @@ func (s *suite) key(name string) string { return s.prefix + name }
 
 // value returns a value with a new revision.
 func value(body string) []byte {
-	revision := make([]byte, store.RevisionLen)
-	rand.Read(revision)
-	return append(revision, body...)
+	var revision [store.RevisionLen]byte
+	rand.Read(revision[:])
+	return append(revision[:], body...)
 }
 
 // replace returns the swap of old, which may be nil, for next.
