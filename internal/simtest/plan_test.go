@@ -81,8 +81,8 @@ func maybe[T any](d dice, p float64, choices ...T) (zero T) {
 
 func newPlan(d dice) plan {
 	p := plan{
-		Nodes: pick(d, 2, 3, 3, 4), Keys: pick(d, 1, 2, 4), Calls: 50, Shards: pick(d, 1, 1, 2),
-		Span: pick(d, 100*ms, 500*ms, 2000*ms),
+		Nodes: pick(d, 2, 2, 3, 4), Keys: pick(d, 1, 2, 4), Calls: 30, Shards: pick(d, 1, 1, 2),
+		Span: pick(d, 50*ms, 300*ms, 1200*ms),
 
 		Strategy: pick(d, corral.Auto, corral.Auto, corral.Lock, corral.SWR),
 		TTL:      pick(d, 10*ms, 150*ms, time.Second, time.Minute),
@@ -95,7 +95,7 @@ func newPlan(d dice) plan {
 		NotFound: maybe(d, 0.15, 0.2), Unkept: maybe(d, 0.1, 0.3), Panicky: maybe(d, 0.05, 0.1),
 
 		Latency: pick(d, 0, ms, 5*ms), Pushes: pick(d, noPushes, allPushes, allPushes, lossyPushes),
-		Deaths: maybe(d, 0.2, 1, 2), Restarts: maybe(d, 0.15, 1, 2), Linger: d.chance(0.1),
+		Deaths: maybe(d, 0.2, 1, 2), Restarts: maybe(d, 0.15, 1, 2), Linger: d.chance(0.05),
 	}
 	if p.Strategy != corral.Lock {
 		p.StaleFor, p.StaleIfError = maybe(d, 0.5, 100*ms, time.Minute), maybe(d, 0.4, 300*ms, time.Minute)

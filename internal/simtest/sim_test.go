@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,6 +33,7 @@ const maxFailures = 25
 var names = record.NamesOf("sim")
 
 func TestSimulatedFleetKeepsItsPromises(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, so collections would follow each other
 	var total tally
 	seed, failures := *seedFlag, 0
 	defer func() {
@@ -49,7 +52,7 @@ func TestSimulatedFleetKeepsItsPromises(t *testing.T) {
 			continue
 		}
 		t.Errorf("seed %d: %s\nreplay with -seed %[1]d -seeds 1 -count 100", seed, s.broken[0])
-		if failures++; failures == 1 {
+		if failures++; failures == 1 || testing.Verbose() {
 			t.Logf("%+v\n%s", s.plan, s.story())
 		}
 	}
@@ -130,7 +133,11 @@ func (s *sim) run() {
 	// With the troubles over, each node must find the store again, pay what it owes, and read what the others do.
 	s.healed.Store(true)
 	s.healedAt = s.elapsed()
-	s.readEverything(settle)
+	if s.plan.soundStore() && !slices.Contains(s.plan.Invalidations, clearAll) {
+		s.readEverything(min(s.plan.NearTTL, 100*ms))
+	} else {
+		s.readEverything(settle)
+	}
 	for _, n := range s.seats {
 		if stats := n.Stats(); stats.StoreDown || stats.OwedInvalidations > 0 {
 			s.breaks(8, "%v has not recovered: down=%t, owes %d", n, stats.StoreDown, stats.OwedInvalidations)

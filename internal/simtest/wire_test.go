@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/store"
 )
 
@@ -134,9 +135,16 @@ func (w *wire) swap(swap store.Swap) store.Result {
 	if *traceFlag {
 		s.note("%s: swap of %s, done=%t: %s", w.name, swap.Key, results[0].Done, describe(swap))
 	}
-	// An invalidation counts when it lands, which may be long after its call has returned.
-	if results[0].Done && swap.Topic != "" && ledger.Op(swap.Message[0]) != ledger.Landed {
+	switch {
+	case !results[0].Done || swap.Topic == "":
+	case ledger.Op(swap.Message[0]) != ledger.Landed:
+		// An invalidation counts when it lands, which may be long after its call has returned.
 		s.upset("invalidated", swap.Key, noticeDelay)
+	case s.plan.Tags && w.failed(0, s.elapsed()) > 1:
+		// A node that cannot reach a value's tags cannot keep the value.
+		if e, _ := record.ParseEntry(swap.Value); len(e.Values) > 0 && e.Values[0].TTL == 0 {
+			s.upset("not kept", swap.Key, unkeptFor)
+		}
 	}
 	return results[0]
 }
@@ -196,6 +204,8 @@ func (w *wire) mark(flag *bool) {
 
 // failed counts the calls that failed between two times.
 func (w *wire) failed(from, to time.Duration) (n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, at := range w.failures {
 		if from <= at && at <= to {
 			n++
