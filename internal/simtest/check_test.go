@@ -42,7 +42,7 @@ func (s *sim) check(total *tally) {
 		total.Linearized += s.checkLinearizable()
 	}
 	for _, n := range s.nodes {
-		outages, failures := int(n.Stats().Outages), len(n.wire.failures)
+		outages, failures := int(n.outages), len(n.wire.failures)
 		if n.died.seq == 0 && 2*outages > failures {
 			s.breaks(8, "%v made %d outages of %d failed calls", n, outages, failures)
 		}

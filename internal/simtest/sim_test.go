@@ -87,6 +87,7 @@ type node struct {
 	leaving atomic.Bool
 
 	died, left instant
+	outages    uint64 // that it had counted when it left
 }
 
 func (n *node) String() string { return n.wire.name }
@@ -263,7 +264,7 @@ func (s *sim) replace(seat int, dies bool) {
 
 func (s *sim) close(n *node) {
 	n.leaving.Store(true)
-	n.left = s.now()
+	n.left, n.outages = s.now(), n.Stats().Outages
 	if err := n.Close(); err != nil && !errors.Is(err, corral.ErrStore) {
 		s.breaks(9, "Close of %v: %v", n, err)
 	}
