@@ -193,7 +193,7 @@ func (s *sim) invalidator(read *call, l *load) *call {
 	mayBeStale := read.result.Stale || read.verb == getMany && s.plan.StaleFor+s.plan.StaleIfError > 0
 	for _, c := range s.calls {
 		if !c.verb.reads() && c.covers(l.key, l.tags) && began.before(c.start) && c.end.before(read.start) &&
-			(!c.verb.soft() || !mayBeStale) && read.start.at >= s.bindsFrom(c, read) {
+			(!c.verb.soft() || !mayBeStale) && read.start.at >= s.bindsFrom(c, read) && !s.vanished(c, read, l) {
 			return c
 		}
 	}
@@ -225,4 +225,17 @@ func (s *sim) bindsFrom(c, read *call) time.Duration {
 		return done + min(p.NearTTL, noticeDelay+1)
 	}
 	return done + p.NearTTL
+}
+
+// vanished is promise 4's exception for a full store. The reader's node holds a value that the store refused, the key's
+// invalidation was evicted before the node looked, and no push has told of it.
+func (s *sim) vanished(c, read *call, l *load) bool {
+	happened := func(what string, from, to time.Duration) bool {
+		return slices.ContainsFunc(s.upsets, func(u upset) bool {
+			return u.what == what && u.record == recordOf(l.key) && from <= u.from && u.from <= to
+		})
+	}
+	pushed := s.plan.Pushes == allPushes && c.err == nil && read.start.at > c.end.at+noticeDelay
+	return len(c.keys) > 0 && l.by.node == read.node && c.node != read.node && !pushed &&
+		happened("refused", l.by.start.at, l.start.at) && happened("evicted", c.start.at, read.end.at)
 }
