@@ -11,8 +11,8 @@ import (
 	"github.com/corral/corral/internal/operate"
 )
 
-const invalidateHelp = "Running nodes hear of it as they do of the library's own call. A key or tag that is not found is " +
-	"invalidated all the same, in case a node holds a copy, and the exit status is 1.\n\n" + keyHelp
+const invalidateHelp = "Running nodes hear of it as they do of the library's own call. A key or tag that is not " +
+	"found is invalidated all the same, in case a node holds a copy, and the exit status is 1.\n\n" + keyHelp
 
 // targetFlags say what to invalidate.
 type targetFlags struct {

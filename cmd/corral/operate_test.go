@@ -50,8 +50,9 @@ func startOperated(t *testing.T, url string, nearTTL time.Duration) *operated {
 
 func (n *operated) load(keys ...offer) {
 	n.t.Helper()
+	price := func(context.Context, offer) (string, error) { return "9.99", nil }
 	for _, key := range keys {
-		if _, err := n.Get(n.t.Context(), key, func(context.Context, offer) (string, error) { return "9.99", nil }); err != nil {
+		if _, err := n.Get(n.t.Context(), key, price); err != nil {
 			n.t.Fatal(err)
 		}
 	}

@@ -55,15 +55,15 @@ type instance struct {
 	shop *shop
 }
 
-func startInstance(t *testing.T, postgres string, redis *testserver.Server, log *queryLog, timeout time.Duration) instance {
-	config, err := pgxpool.ParseConfig(postgres)
+func startInstance(t *testing.T, dbURL string, redis *testserver.Server, log *queryLog, wait time.Duration) instance {
+	config, err := pgxpool.ParseConfig(dbURL)
 	must(t, err)
 	config.ConnConfig.Tracer = log
 	pool, err := pgxpool.NewWithConfig(t.Context(), config)
 	must(t, err)
 	t.Cleanup(pool.Close)
 	store := redisstore.New(redis.Client())
-	s, err := newShop(pool, store, timeout)
+	s, err := newShop(pool, store, wait)
 	must(t, err)
 	server := httptest.NewServer(s.handler())
 	t.Cleanup(func() {
