@@ -67,7 +67,7 @@ func TestTheBehaviourTableTellsCachesApart(t *testing.T) {
 func TestTheScalingTableCountsLoadsAndCommands(t *testing.T) {
 	text := printed(t, small("scaling"))
 	wantLine(t, text, `Cold herd \| 80 \| 200 \| 1 \| 200 \| 1 \| .*s \| [1-9]`)
-	wantLine(t, text, `Loads \| 8 \| 8 \| 400 \| 400 \| 400 \| .* loads/s`)
+	wantLine(t, text, `Loads \| 8 \| 8 \| 200 \| 200 \| 200 \| .* loads/s`)
 }
 
 func TestARowCanBeProfiled(t *testing.T) {

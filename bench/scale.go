@@ -33,9 +33,9 @@ type workload struct {
 
 var workloads = []workload{
 	{"Cold herd", corralRedis, herdWork, "", []size{{8, 10_000, 1}, {80, 10_000, 1}, {8, 100_000, 1}}},
-	{"Hits", corralRedis, hitWork, "hits", []size{{8, 80, 2000}, {80, 80, 2000}, {8, 800, 2000}, {8, 80, 20_000}}},
-	{"Loads", corralRedis, loadWork, "loads", []size{{8, 80, 2000}, {80, 80, 2000}, {8, 800, 2000}, {8, 80, 20_000}}},
-	{"Loads, NearTTL", corralNear, loadWork, "loads", []size{{8, 80, 2000}, {80, 80, 2000}}},
+	{"Hits", corralRedis, hitWork, "hits", []size{{8, 80, 1000}, {80, 80, 1000}, {8, 800, 1000}, {8, 80, 10_000}}},
+	{"Loads", corralRedis, loadWork, "loads", []size{{8, 80, 1000}, {80, 80, 1000}, {8, 800, 1000}, {8, 80, 10_000}}},
+	{"Loads, NearTTL", corralNear, loadWork, "loads", []size{{8, 80, 1000}, {80, 80, 1000}}},
 }
 
 func printScaling(tb testing.TB, p plan, out io.Writer) {
