@@ -101,6 +101,8 @@ func TestExpiryShowsWhatEachStrategyCosts(t *testing.T) {
 			want(t, r, "the first request after each expiry to load", cycle.Expired() && late >= 0 && late < 10*ms)
 		}
 	}
+	want(t, xfetch, "predictions for 29.5 reads per delta",
+		xfetch.Theory != nil && math.Round(xfetch.Theory.ReadsPerDelta*10) == 295 && singleFlight.Theory == nil)
 	want(t, auto, "no expiry", len(auto.Cycles) == auto.Loads && !slices.ContainsFunc(auto.Cycles, Cycle.Expired))
 }
 
@@ -164,22 +166,6 @@ func TestStoreDownCostsALoadPerNodeAndNoError(t *testing.T) {
 	want(t, r, "one load at a time once the store is back", slices.Max(recovered) == 1)
 }
 
-func TestXFetchIsMeasuredAsPredicted(t *testing.T) {
-	config := small(t, "expiry", corral.XFetch)
-	config.Nodes, config.Pool, config.TTL, config.Duration = 1, 100, 2500*time.Millisecond, 5*time.Minute
-	theory := simulate(t, config)[0].Theory
-	predicted, measured := theory.Predicted, theory.Measured
-	if !theory.Applies || theory.Cycles < 120 || math.Abs(predicted.Loads-math.E) > 1e-9 ||
-		predicted.Lead.Round(time.Millisecond) != 1169*time.Millisecond {
-		t.Fatalf("got %+v", theory)
-	}
-	// Each margin is five standard errors, as the library's random numbers take no seed.
-	if math.Abs(measured.Loads-predicted.Loads) > 0.9 || math.Abs(measured.OneLoad-predicted.OneLoad) > 0.2 ||
-		(measured.Lead-predicted.Lead).Abs() > 170*time.Millisecond || measured.Missed != 0 {
-		t.Errorf("measured %+v, predicted %+v", measured, predicted)
-	}
-}
-
 func TestOnlyLightTrialsOnAModelRunSideBySide(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, scenario := range []string{"expiry", "cold"} {
@@ -211,7 +197,9 @@ func TestEveryScenarioEndsAtOnceWhenInterrupted(t *testing.T) {
 			interrupted, start := errors.New("interrupted"), time.Now()
 			ctx, cancel := context.WithTimeoutCause(t.Context(), after, interrupted)
 			defer cancel()
-			_, err := Run(ctx, small(t, scenario.Name, corral.Naive, corral.Auto), noProgress)
+			config := small(t, scenario.Name, corral.Naive, corral.Auto)
+			config.Rate, config.Callers, config.Pool = 10, 50, 1
+			_, err := Run(ctx, config, noProgress)
 			if late := time.Since(start) - after; !errors.Is(err, interrupted) || late > time.Second {
 				t.Errorf("%s: got %v, %v late", scenario.Name, err, late)
 			}

@@ -2,6 +2,7 @@ package drill
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"testing"
@@ -57,6 +58,27 @@ func TestACycleLastsUntilALoadSucceeds(t *testing.T) {
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestXFetchIsPredictedAndMeasuredOverWholeCycles(t *testing.T) {
+	config := &Config{Rate: 500, Beta: 2, TTL: 5 * time.Second, Duration: 10 * time.Second}
+	cycles := []Cycle{
+		{Expiry: 5000 * ms, Span: Span{2000 * ms, 2200 * ms}, Loads: 1, delta: 200 * ms},
+		{Expiry: 7200 * ms, Span: Span{7200 * ms, 7600 * ms}, Loads: 4, delta: 400 * ms},
+		{Expiry: 12600 * ms, Span: Span{9900 * ms, 10200 * ms}, Loads: 1, delta: 300 * ms}, // outlives the traffic
+	}
+	got := compareXFetch(config, cycles)
+	if want := (XFetchFigures{2.5, 0.5, 1500 * ms, 0.5}); got.Measured != want || got.Cycles != 2 || !got.Applies {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	p := got.Predicted
+	if got := fmt.Sprintf("%.3f %.3f %v %.1e", p.Loads, p.OneLoad, p.Lead.Round(ms), p.Missed); got !=
+		"1.649 0.607 3.769s 5.1e-131" {
+		t.Errorf("predicted %s", got)
+	}
+	if config.TTL = 3 * time.Second; compareXFetch(config, cycles).Applies {
+		t.Error("the formulas were applied to a TTL shorter than their lead")
 	}
 }
 
