@@ -136,7 +136,7 @@ func (c *engine) next(f *flight, now int64) step {
 		c.land(f, answer{err: ErrClosed, ticket: anyone})
 	case f.Err != nil && c.opts.RequireStore:
 		c.land(f, answer{err: storeError(f.Err), ticket: anyone})
-	case e.stateOrNil().answers() && !e.sameAs(f.replaces) && !e.expired && (now < e.fresh || f.waited):
+	case e.answers() && !e.sameAs(f.replaces) && !e.expired && (now < e.fresh || f.waited):
 		c.land(f, answer{entry: e, ticket: f.ticket})
 	case e.stateOrNil().backingOff(now):
 		c.land(f, answer{err: e.backoffError(now), ticket: f.ticket})
@@ -278,9 +278,9 @@ func (c *engine) causeOf(f *flight) Cause {
 		return CauseInvalidated
 	case c.unkept(&f.sight) || e != nil && e.holds == keepsake:
 		return CauseNotKept
-	case e.stateOrNil().answers() && now < e.fresh:
+	case e.answers() && now < e.fresh:
 		return CauseEarly
-	case e.stateOrNil().answers():
+	case e.answers():
 		return CauseExpired
 	case recently(rec.InvalidatedAt, time.Now().UnixNano()), c.ledger == nil && recently(c.invalidatedAt(f, nil), now):
 		return CauseInvalidated

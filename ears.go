@@ -24,11 +24,11 @@ func (c *engine) stampChange(op ledger.Op, name string) int64 {
 	kind, tick := kindOf(op), c.clock.Tick()
 	switch op {
 	case ledger.Clear:
-		c.board.All.Stamp(kind, tick)
+		c.board.Stamp(&c.board.All, kind, tick)
 	case ledger.DeleteTags, ledger.ExpireTags:
 		c.board.StampTag(name, kind, tick)
 	default:
-		stamp.Shared(c.board, name).Stamp(kind, tick)
+		c.board.Stamp(stamp.Shared(c.board, name), kind, tick)
 	}
 	return tick
 }
@@ -47,7 +47,7 @@ func kindOf(op ledger.Op) stamp.Kind {
 func (c ears) Gap() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.board.All.Stamp(stamp.Changed, c.clock.Tick())
+	c.board.Stamp(&c.board.All, stamp.Changed, c.clock.Tick())
 	for _, f := range c.watchers {
 		f.stir()
 	}

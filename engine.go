@@ -88,7 +88,7 @@ func newEngine(opts Options[any, boxed], types types, table table) *engine {
 func (c *engine) shutDown() (err error) {
 	c.mu.Lock()
 	c.cancel()
-	c.board.All.Stamp(stamp.Deleted, math.MaxInt64) // so that a hit need not check whether the cache is closed
+	c.board.Stamp(&c.board.All, stamp.Deleted, math.MaxInt64) // so that a hit need not check whether the cache is closed
 	c.mu.Unlock()
 	c.wg.Wait()
 	if c.ledger != nil {

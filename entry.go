@@ -73,19 +73,19 @@ type source struct {
 	rechecking atomic.Bool // it is queued to be confirmed in the background
 }
 
-// newEntry returns the entry for a value that v describes. offset is how far v's clock is ahead of the node's. Every
+// setLife gives a new entry the life that v describes. offset is how far v's clock is ahead of the node's. Every
 // deadline is derived here, from the end of the load, so that no copy starts a new life.
-func newEntry(value boxed, v *record.Value, offset, now int64) *entry {
-	e := &entry{value: value, state: state{
+func (e *entry) setLife(v *record.Value, offset, now int64) {
+	e.state = state{
 		born: v.At - offset, fresh: v.FreshUntil() - offset, delta: v.Delta,
 		terms: &terms{grace: grace{
 			holds: found, provisional: v.Provisional,
 			staleFor: v.StaleFor, staleIfError: v.StaleIfError, keepFor: v.KeepFor,
 		}},
-	}}
+	}
 	switch {
 	case v.TTL == 0 && (v.KeepFor == 0 || v.NotFound):
-		e.value, e.holds = nil, nothing
+		e.holds = nothing
 	case v.TTL == 0:
 		e.holds = keepsake
 	case v.NotFound:
@@ -94,14 +94,10 @@ func newEntry(value boxed, v *record.Value, offset, now int64) *entry {
 	if v.ExpiredAt != 0 {
 		e.expired, e.fresh = true, min(e.fresh, now) // even if the clock that marked it is ahead
 	}
-	return e
 }
 
-// clone returns a copy that may be changed. The clone of nil is an entry that holds nothing.
+// clone returns a copy that may be changed.
 func (e *entry) clone() *entry {
-	if e == nil {
-		return &entry{state: state{terms: &terms{}}}
-	}
 	c := &entry{value: e.value, state: e.state}
 	c.terms = new(*e.terms)
 	c.ticket.Store(e.ticket.Load())
@@ -114,6 +110,9 @@ func (e *entry) expiredAt(at int64) *entry {
 	c.expired, c.fresh = true, min(e.fresh, at)
 	return c
 }
+
+// answers reports whether there is a result for callers, at any age. A nil entry has none.
+func (e *entry) answers() bool { return e != nil && e.holds >= found }
 
 // stateOrNil lets a missing entry be decided on like any other.
 func (e *entry) stateOrNil() *state {
@@ -143,12 +142,9 @@ func (e *entry) result(outcome Outcome, now int64) (Result[boxed], error) {
 	return r, nil
 }
 
-// answers reports whether there is a result for callers, at any age.
-func (s *state) answers() bool { return s != nil && s.holds >= found }
-
 // servableUntil reports whether there is a result that is fresh, or stale by less than past.
 func (s *state) servableUntil(past time.Duration, now int64) bool {
-	return s.answers() && now < s.fresh+int64(past)
+	return s.holds >= found && now < s.fresh+int64(past)
 }
 
 // rescues reports whether the value may be served in place of a load that failed.

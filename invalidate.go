@@ -92,7 +92,7 @@ func (c *engine) forget(op ledger.Op, key any, name string) {
 		return e.expiredAt(c.clock.Now())
 	})
 	tick := c.clock.Tick()
-	c.slot(key, name).Stamp(kindOf(op), tick)
+	c.board.Stamp(c.slot(key, name), kindOf(op), tick)
 	for _, f := range c.flights[key] {
 		if op.Soft() {
 			f.expiredAt = tick

@@ -80,7 +80,7 @@ func (c *engine) load(flights []*flight, slot *limit.Slot) {
 func (c *engine) knownTags(flights []*flight) (tags []string) {
 	defer func() { _ = recover() }() // a panic recurs when the draft is made, and fails the load there
 	for _, f := range flights {
-		if f.claim.Held && !f.entry.stateOrNil().answers() {
+		if f.claim.Held && !f.entry.answers() {
 			tags = append(tags, c.types.tags(f.key)...)
 		}
 	}

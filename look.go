@@ -159,7 +159,7 @@ func (c *engine) rebuild(ctx context.Context, s *sight, verdict *ledger.Case) {
 		}
 	}
 	held := s.entry
-	s.lapsed = s.lapsed || before.stateOrNil().answers() && s.ticket >= before.fresh
+	s.lapsed = s.lapsed || before.answers() && s.ticket >= before.fresh
 	s.entry, s.dead = c.mirror(s, verdict, before, held), verdict.Dead
 	if s.damaged {
 		c.counts.undecodable.Add(1)
@@ -236,9 +236,10 @@ func (c *engine) reuseOrDecode(key any, v *record.Value, earlier []*entry) (d *d
 	return d, c.decode(key, d)
 }
 
-// entryOf returns the entry for a draft, tied to the key's slots and to the store. offset is as for newEntry.
+// entryOf returns the entry for a draft, tied to the key's slots and to the store. offset is as for setLife.
 func (c *engine) entryOf(s *sight, d *draft, offset, now int64) *entry {
-	e := newEntry(d.value, &d.Value, offset, now)
+	e := c.types.newEntry(d.value)
+	e.setLife(&d.Value, offset, now)
 	e.size = d.size
 	tags := c.tagKeys(d.Tags)
 	if c.ledger != nil {

@@ -42,7 +42,7 @@ func (c *engine) hitOutcome() Outcome {
 // NearTTL confirmed in the background, so that the readers of a busy key never have to.
 func (c *engine) trusts(e *entry, now int64) bool {
 	ticket := e.ticket.Load()
-	if e.last(stamp.Changed, &c.board.All) > ticket {
+	if c.board.Latest() > ticket && e.last(stamp.Changed, &c.board.All) > ticket {
 		return false
 	}
 	if c.ledger == nil {

@@ -134,7 +134,7 @@ func (c *engine) act(ctx context.Context, reads []*read, load loader, now int64)
 	for _, r := range reads {
 		switch {
 		case r.done:
-		case r.awaited != nil && r.entry.sameAs(r.awaited) && r.entry.stateOrNil().answers() && !r.entry.expired:
+		case r.awaited != nil && r.entry.sameAs(r.awaited) && r.entry.answers() && !r.entry.expired:
 			r.finish(r.entry.result(Shared, now)) // at any age, since the TTL may be shorter than this round took
 		case r.action == serve:
 			if now >= r.entry.fresh {

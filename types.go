@@ -40,9 +40,10 @@ func keysAsAny[K comparable](keys []K) []any {
 	return all
 }
 
-// types is the options that depend on K and V.
+// types is the steps and options that depend on K and V.
 type types interface {
 	keyText(key any) (string, error)
+	newEntry(value boxed) *entry
 	tags(key any) []string
 	adapt(key any, value boxed, p Policy) Policy
 	marshal(value boxed) ([]byte, error)
@@ -56,6 +57,19 @@ type typesOf[K comparable, V any] struct {
 }
 
 func (t typesOf[K, V]) keyText(key any) (string, error) { return t.text(keyAs[K](key)) }
+
+// newEntry puts the value right behind its entry, which spares a hit one trip to memory.
+func (typesOf[K, V]) newEntry(value boxed) *entry {
+	if value == nil {
+		return new(entry)
+	}
+	both := &struct {
+		entry
+		inline V
+	}{inline: *(*V)(value)}
+	both.value = boxed(&both.inline)
+	return &both.entry
+}
 
 func (t typesOf[K, V]) tags(key any) []string {
 	if t.Tags == nil {

@@ -72,8 +72,7 @@ func (s *Slot) Last(k Kind) int64 { return s[k].Load() }
 // Invalidated returns the tick of the last change that was more than Changed, or 0.
 func (s *Slot) Invalidated() int64 { return max(s.Last(Expired), s.Last(Deleted)) }
 
-// Stamp records a change.
-func (s *Slot) Stamp(k Kind, tick int64) {
+func (s *Slot) stamp(k Kind, tick int64) {
 	Raise(&s[Changed], tick)
 	Raise(&s[k], tick)
 }
@@ -81,7 +80,8 @@ func (s *Slot) Stamp(k Kind, tick int64) {
 // A Board remembers changes in fixed memory. Names share slots by hash, which errs towards distrust. A tag that some
 // copy holds has a slot of its own as well, since one tag can cover a million copies.
 type Board struct {
-	All Slot // changes to everything
+	All    Slot // changes to everything
+	latest atomic.Int64
 
 	seed   maphash.Seed
 	hashed []Slot
@@ -120,12 +120,21 @@ func (b *Board) Tag(name string) *Slot {
 	return s
 }
 
+// Latest returns the tick of the last change on any slot. A copy that is later need not look at its own.
+func (b *Board) Latest() int64 { return b.latest.Load() }
+
+// Stamp records a change on one of the board's slots.
+func (b *Board) Stamp(s *Slot, k Kind, tick int64) {
+	Raise(&b.latest, tick)
+	s.stamp(k, tick)
+}
+
 // StampTag records a change to a tag.
 func (b *Board) StampTag(name string, k Kind, tick int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	Shared(b, name).Stamp(k, tick)
+	b.Stamp(Shared(b, name), k, tick)
 	if s := b.own[name].Value(); s != nil {
-		s.Stamp(k, tick)
+		s.stamp(k, tick)
 	}
 }
