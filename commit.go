@@ -39,6 +39,7 @@ func (c *engine) commitToStore(r *run, claimed []int, offset int64) {
 	// Callers who began before this tick may take a result that the calls below find to stand.
 	ticket := c.clock.Tick()
 	cover := c.cover(r, claimed)
+	r.stopRenewing()
 	claims := make([]*ledger.Claim, len(claimed))
 	uncovered := make([]error, len(claimed))
 	for n, i := range claimed {
@@ -99,7 +100,7 @@ func (c *engine) cover(r *run, claimed []int) ledger.Cover {
 	var tags []string
 	var life time.Duration
 	for _, i := range claimed {
-		if d := r.products[i].draft; d != nil && r.flights[i].claim.Held {
+		if d := r.products[i].draft; d != nil {
 			tags, life = append(tags, d.Tags...), max(life, d.life())
 		}
 	}

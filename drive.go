@@ -193,8 +193,7 @@ func (c *engine) attempt(flights []*flight) {
 		flights, held = c.survey(flights)
 		c.dispatch(held)
 	}
-	won, lost := c.claim(flights)
-	c.dispatch(lost)
+	won := c.claim(flights)
 	if len(won) == 0 {
 		slot.Release()
 		return
@@ -221,8 +220,8 @@ func (c *engine) admit(j *job) (slot *limit.Slot, queued bool, err error) {
 }
 
 // claim takes the lease, or just a fence, for each flight. One that the store will not give either loads unaided. Those
-// that are lost have what was found instead as their new sight.
-func (c *engine) claim(flights []*flight) (won, lost []*flight) {
+// that are lost are driven on from what was found instead.
+func (c *engine) claim(flights []*flight) (won []*flight) {
 	var claims []*ledger.Claim
 	for _, f := range flights {
 		f.cause, f.claim.Leased = c.causeOf(f), f.step == takeLease
@@ -238,6 +237,7 @@ func (c *engine) claim(flights []*flight) (won, lost []*flight) {
 	if len(claims) > 0 {
 		c.ledger.Acquire(claims, c.opts.LeaseTTL, c.opts.LoadTimeout)
 	}
+	var lost []*flight
 	var sights []*sight
 	for _, f := range flights {
 		refused := errors.Is(f.Err, link.ErrRefused)
@@ -255,15 +255,18 @@ func (c *engine) claim(flights []*flight) (won, lost []*flight) {
 			lost, sights = append(lost, f), append(sights, &f.sight)
 		}
 	}
-	if len(sights) > 0 {
-		c.absorb(c.ctx, sights, make([]ledger.Case, len(sights)), ticket)
+	if len(lost) > 0 {
+		c.wg.Go(func() {
+			c.absorb(c.ctx, sights, make([]ledger.Case, len(sights)), ticket)
+			c.drive(lost)
+		})
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, f := range won {
 		f.loadingSince = max(f.ticket, f.started)
 	}
-	return won, lost
+	return won
 }
 
 func (c *engine) causeOf(f *flight) Cause {

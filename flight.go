@@ -70,9 +70,11 @@ func (f *flight) await(ctx context.Context, timeout <-chan time.Time) bool {
 	return f.landed()
 }
 
-func (f *flight) landed() bool {
+func (f *flight) landed() bool { return isClosed(f.done) }
+
+func isClosed(ch <-chan struct{}) bool {
 	select {
-	case <-f.done:
+	case <-ch:
 		return true
 	default:
 		return false

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/ledger"
@@ -17,7 +18,8 @@ var errGoexit = errors.New("corral: the loader called runtime.Goexit")
 
 // A run is one call of a loader, for the flights that claimed their keys together.
 type run struct {
-	flights []*flight
+	flights      []*flight
+	stopRenewing func()
 
 	head    record.Head // as it was before the call
 	headErr error       // why that is only what the node remembered
@@ -35,7 +37,8 @@ type ending struct {
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
 func (c *engine) load(flights []*flight, slot *limit.Slot) {
-	j, r := flights[0].job, &run{flights: flights}
+	j, r := flights[0].job, &run{flights: flights, stopRenewing: c.keepLeases(flights)}
+	defer r.stopRenewing()
 	keys := make([]any, len(flights))
 	for i, f := range flights {
 		keys[i] = f.key
@@ -80,7 +83,7 @@ func (c *engine) load(flights []*flight, slot *limit.Slot) {
 func (c *engine) knownTags(flights []*flight) (tags []string) {
 	defer func() { _ = recover() }() // a panic recurs when the draft is made, and fails the load there
 	for _, f := range flights {
-		if f.claim.Held && !f.entry.answers() {
+		if f.step != loadUnaided && !f.entry.answers() {
 			tags = append(tags, c.types.tags(f.key)...)
 		}
 	}
@@ -102,7 +105,6 @@ func (c *engine) call(ctx context.Context, flights []*flight, keys []any, slot *
 				end.err = panicError(r, "a load")
 				c.log.Trouble("corral: a load panicked", "panic", r, "stack", string(debug.Stack()))
 			}
-			// The time is taken here, since the driver may be in the middle of a renewal.
 			end.ended = c.clock.Now()
 			slot.Release() // only now, even past the deadline: the origin is still at work until the loader returns
 			ended <- end
@@ -110,28 +112,43 @@ func (c *engine) call(ctx context.Context, flights []*flight, keys []any, slot *
 		end.products, end.err = c.produce(ctx, flights[0].job.loader, keys)
 	}()
 
-	var renewal <-chan time.Time
-	if slices.ContainsFunc(flights, (*flight).hasLease) {
+	select {
+	case end := <-ended:
+		return end
+	case <-ctx.Done():
+		err := fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
+		return ending{ended: c.clock.Now(), err: err}
+	case <-c.ctx.Done():
+		return ending{ended: c.clock.Now(), err: ErrClosed}
+	}
+}
+
+// keepLeases renews the flights' leases until stop is called, and owns their claims meanwhile. It has a goroutine of
+// its own, so that neither the loader nor a call to some other, slow shard holds it up.
+func (c *engine) keepLeases(flights []*flight) (stop func()) {
+	if !slices.ContainsFunc(flights, (*flight).hasLease) {
+		return func() {}
+	}
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
 		ticker := time.NewTicker(c.opts.LeaseTTL / 3)
 		defer ticker.Stop()
-		renewal = ticker.C
-	}
-	for {
-		select {
-		case end := <-ended:
-			return end
-		case <-renewal:
-			c.renew(flights)
-		case <-ctx.Done():
-			if len(ended) > 0 {
-				return <-ended
+		for {
+			select {
+			case <-ticker.C:
+			case <-stopping:
 			}
-			err := fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
-			return ending{ended: c.clock.Now(), err: err}
-		case <-c.ctx.Done():
-			return ending{ended: c.clock.Now(), err: ErrClosed}
+			if isClosed(stopping) {
+				return
+			}
+			c.renew(flights)
 		}
-	}
+	}()
+	return sync.OnceFunc(func() {
+		close(stopping)
+		<-stopped
+	})
 }
 
 func (f *flight) hasLease() bool { return f.claim.Held && f.claim.Leased }

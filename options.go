@@ -91,7 +91,8 @@ type Options[K comparable, V any] struct {
 	LoadTimeout time.Duration
 
 	// LeaseTTL is how long a holder that has died keeps others waiting. A live one renews its lease for as long as it
-	// loads. The default is 3 s, and the least 10 ms.
+	// loads. The default is 3 s, and the least 10 ms. Keep it above three
+	// times StoreTimeout, or one slow call can cost a live holder its lease.
 	LeaseTTL time.Duration
 
 	// StoreTimeout is the deadline of a store call, whatever the store's client does. The default is 250 ms.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/store"
 )
 
 func TestNodeCarriesOnAloneAndThenDistrustsWhatItHeld(t *testing.T) {
@@ -90,6 +91,30 @@ func TestValueIsDatedByItsLoadEvenDuringASlowRenewal(t *testing.T) {
 		pass(time.Second + 200*ms)
 		close(thaw)
 		equal(r, "age", (<-first).Age, 190*ms)
+	})
+}
+
+// slowHead is a store whose head record is on a shard that takes a long time to answer.
+type slowHead struct{ store.Store }
+
+func (slowHead) Shard(key string) string { return strconv.FormatBool(strings.HasSuffix(key, ":head")) }
+
+func (s slowHead) Get(ctx context.Context, keys []string) ([][]byte, error) {
+	if s.Shard(keys[0]) == "true" {
+		select {
+		case <-time.After(5 * time.Second):
+		case <-ctx.Done():
+		}
+	}
+	return s.Store.Get(ctx, keys)
+}
+
+func TestLeaseIsRenewedWhileAnotherShardIsSlow(t *testing.T) {
+	onFleets(t, func(r rig) {
+		r.store = slowHead{r.store}
+		o := slowOrigin()
+		r.herd(r.nodes(3, options{StoreTimeout: time.Minute, Adapt: tagged("t")}), 3, o)
+		r.wantLoads(o, 1)
 	})
 }
 

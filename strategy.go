@@ -9,8 +9,8 @@ import (
 // A Strategy is a way of keeping callers from loading a key all at once. Use [Auto] unless you have a reason not to.
 //
 // The last three take no lease. They give up one load across the fleet, the back-off after failures, and the promise
-// that nobody waits while there is a value; they are there to compare with, and for origins that cost less than a
-// lease.
+// that nobody waits while there is a value; they are there to compare with, and for callers that must never wait on
+// another node.
 type Strategy uint8
 
 const (
