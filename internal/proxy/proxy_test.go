@@ -194,7 +194,7 @@ func TestClientsThatTakeTooMuchAreDropped(t *testing.T) {
 	})
 }
 
-func TestPurges(t *testing.T) {
+func TestTheAdminListenerPurgesByURLTagAndAllHardAndSoft(t *testing.T) {
 	p := start(t, counting())
 	page := p.public + "/a?b=1&c=2"
 	for _, what := range []string{"url=" + url.QueryEscape(page), "tag=blue&tag=red", "all=true"} {
