@@ -81,7 +81,9 @@ func (s *sim) newLoads(c *call, keys []int, start instant, h health) (loads []*l
 	defer s.mu.Unlock()
 	for _, key := range keys {
 		l := &load{id: len(s.loads), key: key, by: c, fate: kept, start: start, healthAtStart: h}
-		if s.plan.Tags {
+		if s.plan.KeyTags {
+			l.tags = tagsOfKey(key)
+		} else if s.plan.Tags {
 			l.tags = pick(c.dice, nil, allTags[:1], allTags[1:], allTags)
 		}
 		if c.dice.chance(s.plan.NotFound) && c.verb != set {
@@ -94,7 +96,9 @@ func (s *sim) newLoads(c *call, keys []int, start instant, h health) (loads []*l
 	return loads
 }
 
-// adapt tells the cache a value's tags, which it thus learns only when the load ends.
+func tagsOfKey(key int) []string { return []string{allTags[key%len(allTags)]} }
+
+// adapt tells the cache a value's tags. Unless they follow from the key, it thus learns them only when the load ends.
 func (s *sim) adapt(_, id int, policy *corral.Policy) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -32,7 +32,7 @@ type plan struct {
 	Strategy                                          corral.Strategy
 	TTL, StaleFor, StaleIfError, SoftTimeout, NearTTL time.Duration
 	Versions, Limiter                                 int
-	RequireStore, Tags                                bool
+	RequireStore, Tags, KeyTags                       bool
 
 	// What callers and loaders do, each as a share of their calls.
 	Invalidations                               []verb
@@ -120,6 +120,7 @@ func newPlan(d dice) plan {
 		p.Storm, p.Keys, p.Span, p.Calls = true, 1, 100*ms, 20
 		p.Slow, p.Hang, p.Fail, p.Panicky, p.Deaths, p.Restarts, p.Versions, p.Limiter = 0, 0, 0, 0, 0, 0, 1, 0
 	}
+	p.KeyTags = p.Tags && d.chance(0.3)
 	return p
 }
 

@@ -28,7 +28,7 @@ var (
 	traceFlag = flag.Bool("swaps", false, "add each write to the story of a seed that fails")
 )
 
-const maxFailures = 25
+const maxFailures = 5
 
 var names = record.NamesOf("sim")
 
@@ -114,6 +114,9 @@ func (s *sim) newNode() *node {
 		TTL: p.TTL, StaleFor: p.StaleFor, StaleIfError: p.StaleIfError, SoftTimeout: p.SoftTimeout, NearTTL: p.NearTTL,
 		LoadTimeout: loadTimeout, LeaseTTL: leaseTTL, StoreTimeout: storeTimeout, RequireStore: p.RequireStore,
 		MaxEntries: maxEntries, Logger: slog.New(slog.DiscardHandler),
+	}
+	if p.KeyTags {
+		opts.Tags = tagsOfKey
 	}
 	if p.Limiter > 0 {
 		opts.Limiter = corral.NewLimiter(p.Limiter)
