@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -79,8 +80,7 @@ func TestInvalidationWinsThroughResetsAndLostReplies(t *testing.T) {
 			f := newFleet(t, onRedis(t, n.client), options{TTL: time.Hour, RequireStore: true})
 			f.warm(keys)
 			tr, deleted := f.newTraffic(), 0
-			connections := func() string { return server.Client().InfoMap(t.Context()).Item("Stats", "total_connections_received") }
-			before := connections()
+			before := connections(t, server)
 			tr.during(keys, func() {
 				for i := range rounds {
 					cure := n.poison(toxic.kind, 0.3, map[string]int{"timeout": toxic.timeout})
@@ -92,9 +92,11 @@ func TestInvalidationWinsThroughResetsAndLostReplies(t *testing.T) {
 					time.Sleep(60 * ms)
 				}
 			})
-			loads := f.used().loads
-			t.Logf("%d of %d Deletes returned nil, %d loads, connections from %s to %s; %v",
-				deleted, rounds, loads, before, connections(), tr)
+			loads, redialled := f.used().loads, connections(t, server)-before
+			t.Logf("%d of %d Deletes returned nil, %d loads, %d new connections; %v", deleted, rounds, loads, redialled, tr)
+			if redialled < 2*nodes {
+				t.Error("the network broke too few connections to show anything")
+			}
 			// A Delete that is sent again can void a load again, and each node may then have made one.
 			if tr.wantNoErrors(corral.ErrStore); deleted == 0 || loads > rounds*len(keys)*nodes {
 				t.Errorf("want some Deletes to work, and %d loads at most", rounds*len(keys)*nodes)
@@ -103,6 +105,13 @@ func TestInvalidationWinsThroughResetsAndLostReplies(t *testing.T) {
 			f.untilOneLoad(30 * time.Second)
 		})
 	}
+}
+
+// connections returns how many the server has accepted.
+func connections(t *testing.T, server *testserver.Server) int {
+	n, err := strconv.Atoi(server.Client().InfoMap(t.Context()).Item("Stats", "total_connections_received"))
+	must(t, err)
+	return n
 }
 
 // watchingVia is a store whose subscription takes another way than its calls.

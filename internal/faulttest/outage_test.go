@@ -28,7 +28,7 @@ type outage struct {
 	recovery       time.Duration
 }
 
-// rideOut takes the store from a busy fleet for three seconds, and checks all that does not depend on the machine's speed.
+// rideOut takes the store from a busy fleet for three seconds, and checks what a slow machine cannot change.
 func rideOut(t *testing.T, connect func() store.Store, stop, resume func()) (o outage) {
 	f, keys := newFleet(t, connect, options{TTL: outageKeysTTL, StoreTimeout: defaultStoreTimeout}), keysUpTo(outageKeys)
 	f.behave(outageLoad, false)

@@ -43,8 +43,8 @@ func (s *sim) checkLinearizable() (decided int) {
 	return decided
 }
 
-// operations returns a key's history. A value can be read for one stretch of time, so of its reads only the first to end
-// and the last to start matter. Leaving out the rest keeps the search, which is exponential, short.
+// operations returns a key's history. A value can be read for one stretch of time, so of its reads only the first to
+// end and the last to start matter. Leaving out the rest keeps the search, which is exponential, short.
 func (s *sim) operations(key int) (ops []porcupine.Operation) {
 	add := func(input any, c *call) {
 		op := porcupine.Operation{Input: input, Call: c.start.seq, Return: c.end.seq}
