@@ -95,7 +95,8 @@ type Options[K comparable, V any] struct {
 	// times StoreTimeout, or one slow call can cost a live holder its lease.
 	LeaseTTL time.Duration
 
-	// StoreTimeout is the deadline of a store call, whatever the store's client does. The default is 250 ms.
+	// StoreTimeout is the deadline of a store call, whatever the store's client does. Time in which the process is too
+	// busy to hear the answer does not count. The default is 250 ms.
 	StoreTimeout time.Duration
 
 	// RequireStore makes a read fail with ErrStore when the store is unreachable. By default the node carries on alone.

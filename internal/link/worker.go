@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -20,22 +21,23 @@ type worker[Q, A any] struct {
 	cancel context.CancelFunc
 
 	// The call in progress.
-	batch  *batch[Q, A]
-	due    time.Time
-	struck uint64
+	batch     *batch[Q, A]
+	sent, due time.Time
+	struck    uint64
 
 	// The watchdog is not set for each call. When it fires, it sets itself for the call that is then in progress.
 	watchdog *time.Timer
-	watching bool
+	alarm    time.Time // when it is to fire; zero if it is not set
 }
 
 // work sends batches until the link closes or a call is abandoned.
 func (q *queue[Q, A]) work() {
-	s, w := q.shard, &worker[Q, A]{queue: q, watching: true}
+	s, w := q.shard, &worker[Q, A]{queue: q}
 	w.ctx, w.cancel = context.WithCancel(s.link.ctx)
 	defer w.cancel()
 	s.mu.Lock()
 	w.watchdog = time.AfterFunc(s.link.timeout, w.watch)
+	w.watchdog.Stop()
 	defer w.watchdog.Stop()
 	for {
 		for len(q.waiting) > 0 {
@@ -66,11 +68,11 @@ func (w *worker[Q, A]) send() bool {
 		w.settle(b, nil, errStuck, s.struck)
 		return true
 	}
-	w.batch, w.due, w.struck = b, time.Now().Add(s.link.timeout), s.struck
+	now := time.Now()
+	w.batch, w.sent, w.due, w.struck = b, now, now.Add(s.link.timeout), s.struck
 	w.calling = append(w.calling, w)
-	if !w.watching {
-		w.watching = true
-		w.watchdog.Reset(s.link.timeout)
+	if w.alarm.IsZero() {
+		w.setAlarm(now)
 	}
 
 	s.mu.Unlock()
@@ -95,17 +97,28 @@ func (w *worker[Q, A]) finish(answers []A, err error) {
 	w.batch = nil
 }
 
+// watch abandons the call in progress if it is overdue. It looks a few times in each timeout, and does not count the
+// time by which it was itself late: a herd can starve the process, and that must not pass for an outage of the store.
 func (w *worker[Q, A]) watch() {
+	runtime.Gosched() // timers jump the run queue, and the goroutine that the store's answer wakes does not
 	w.shard.mu.Lock()
 	defer w.shard.mu.Unlock()
-	switch left := time.Until(w.due); {
-	case w.batch == nil:
-		w.watching = false
-	case left > 0:
-		w.watchdog.Reset(left)
-	default:
+	if w.batch == nil {
+		w.alarm = time.Time{}
+		return
+	}
+	now := time.Now()
+	if w.due = w.due.Add(min(now.Sub(w.alarm), now.Sub(w.sent))); now.Before(w.due) {
+		w.setAlarm(now)
+	} else {
 		w.abandon(errTimeout)
 	}
+}
+
+func (w *worker[Q, A]) setAlarm(now time.Time) {
+	wait := min(w.due.Sub(now), w.shard.link.timeout/8+1)
+	w.alarm = now.Add(wait)
+	w.watchdog.Reset(wait)
 }
 
 // abandon answers the call in progress with err, and leaves the worker to it.
