@@ -152,7 +152,9 @@ func (c *engine) next(f *flight, now int64) step {
 func (c *engine) contend(f *flight, now int64) step {
 	rec := f.record()
 	fence := ledger.FenceOf(rec, c.opts.Version)
-	if f.fence.Era != 0 && (fence.Era != f.fence.Era || fence.ValueID != f.fence.ValueID) {
+	// A first claim on the key, or on its tombstone, changes the era and has voided nothing.
+	if was := f.fence; was.Era != 0 && (was.Era.Open() || !fence.Era.Open()) &&
+		(fence.Era != was.Era || fence.ValueID != was.ValueID) {
 		f.lostRounds++
 	}
 	f.fence, f.fenced, f.replaces, f.waited = fence, true, f.entry, false

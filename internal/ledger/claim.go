@@ -13,8 +13,8 @@ import (
 
 // A Fence is the part of an entry that invalidations and other loads change.
 type Fence struct {
-	Era, Expires uint64
-	ValueID      uint64
+	Era              record.Era
+	Expires, ValueID uint64
 }
 
 // FenceOf returns the fence of e as a version sees it.
@@ -47,7 +47,7 @@ func cellsOfClaims(claims []*Claim) []*link.Cell {
 }
 
 func (c *Claim) holds(e *record.Entry) bool {
-	return e.Era != 0 && e.Era == c.Fence.Era && (!c.Leased || e.Lease.Token == c.Token)
+	return e.Era.Open() && e.Era == c.Fence.Era && (!c.Leased || e.Lease.Token == c.Token)
 }
 
 // Acquire takes each claim if its entry is still as last seen, whoever has the lease there. A claim that is not Held

@@ -31,7 +31,7 @@ func (l *Ledger) invalidate(ctx context.Context, op Op, keys []string) []*link.C
 		// A tombstone goes over whatever is there. Should it land late, it costs a load and no more.
 		l.link.Update(ctx, cells, link.Change{Swap: func(i int, _ []byte) (store.Swap, bool) {
 			now := wallNow()
-			swap := entrySwap(&record.Entry{Era: record.NewID(), InvalidatedAt: now}, now)
+			swap := entrySwap(record.Tombstone(now), now)
 			swap.Force, swap.Urgent = true, true
 			return l.announce(swap, Delete, keys[i]), true
 		}})
@@ -53,9 +53,9 @@ func (l *Ledger) expire(ctx context.Context, cells []*link.Cell) {
 	first := make([]*record.Entry, len(cells))
 	l.link.Update(ctx, cells, link.Change{Swap: func(i int, current []byte) (store.Swap, bool) {
 		now, e := wallNow(), entryOf(current)
-		if first[i] == nil {
+		if first[i] == nil || first[i].Era != e.Era {
 			first[i] = &record.Entry{Era: e.Era, Expires: e.Expires}
-		} else if e.Era == first[i].Era && e.Expires > first[i].Expires {
+		} else if e.Expires > first[i].Expires {
 			return store.Swap{}, false // an Expire landed after this one began, and covers it
 		}
 		e.Expires++
@@ -84,7 +84,7 @@ func (l *Ledger) Set(ctx context.Context, cell *link.Cell, v *record.Value) erro
 		return err
 	}
 	var rounds int
-	var era uint64
+	var era record.Era
 	l.link.Get(ctx, cell)
 	l.link.Update(ctx, []*link.Cell{cell}, link.Change{
 		Plant: placeholder(false),
@@ -97,18 +97,18 @@ func (l *Ledger) Set(ctx context.Context, cell *link.Cell, v *record.Value) erro
 			if replaced := old.Value(v.Version); replaced != nil {
 				v.Delta = replaced.Delta
 			}
-			e := record.Entry{Era: record.NewID(), InvalidatedAt: now, Values: []record.Value{*v}}
+			e := record.Entry{Era: record.NewEra(), InvalidatedAt: now, Values: []record.Value{*v}}
 			return l.announce(entrySwap(&e, now), Delete, cell.Key), true
 		},
 	})
 	return cell.Err
 }
 
-// entryOf returns the entry in raw, or a new one if there is none that can be read.
+// entryOf returns the entry in raw, or a new one if there is none that can be read, in an open era.
 func entryOf(raw []byte) record.Entry {
 	e, _ := record.ParseEntry(raw)
-	if e.Era == 0 {
-		e.Era = record.NewID()
+	if !e.Era.Open() {
+		e.Era = record.NewEra()
 	}
 	return e
 }

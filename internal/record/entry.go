@@ -22,7 +22,7 @@ const (
 // An Entry is all that the fleet knows of one key. It is one record so that one swap changes all of it.
 type Entry struct {
 	// Era is drawn anew by Delete and Set, and when the record is made. A load commits only in the era that it began in.
-	Era uint64
+	Era Era
 	// Expires counts the Expire calls of this era. If it moves during a load, the result is stale on arrival.
 	Expires uint64
 
@@ -33,6 +33,19 @@ type Entry struct {
 	Failure Failure
 	Values  []Value // newest first, one for each version
 }
+
+// An Era names a stretch of a key's life between deletions. It is odd if loads may commit in it.
+type Era uint64
+
+// NewEra returns an era that is open.
+func NewEra() Era { return Era(NewID()) }
+
+// Tombstone returns the entry that a Delete leaves. It is written unconditionally, so a client that resends it can
+// bring its era back after a later Delete. That era is therefore not open: the next writer draws its own.
+func Tombstone(now int64) *Entry { return &Entry{Era: NewEra() << 1, InvalidatedAt: now} }
+
+// Open reports whether loads may commit in the era. That of no record, which can also come back, is not open.
+func (e Era) Open() bool { return e&1 == 1 }
 
 // A Lease is a node's right to load a key. It has no deadline: waiters time it on their own clocks.
 type Lease struct {

@@ -34,7 +34,7 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// NewID returns a random number that is not zero, for a token, an era or a generation.
+// NewID returns a random odd number, and so never 0, for a token or a generation.
 func NewID() uint64 { return rand.Uint64() | 1 }
 
 // Placeholder returns a record that means the same as no record, but has a revision to swap against.

@@ -3,6 +3,7 @@ package simtest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"strconv"
 	"sync"
@@ -17,7 +18,7 @@ import (
 	"github.com/corral/corral/store"
 )
 
-// Three races that are too narrow for random testing, each forced on each kind of store.
+// Races that are too narrow for random testing, each forced on each kind of store.
 func TestNarrowRacesAreWon(t *testing.T) {
 	for kind, start := range map[string]func(testing.TB) string{
 		"memory":    func(testing.TB) string { return "memory" },
@@ -36,6 +37,7 @@ func TestNarrowRacesAreWon(t *testing.T) {
 					evictedTag(t, s, int32(n+1))
 				})
 			}
+			t.Run("a Delete that is sent again after a later one", func(t *testing.T) { resentDelete(t, s) })
 			t.Run("a node that loses every race for the lease", func(t *testing.T) { farNode(t, s) })
 		})
 	}
@@ -127,6 +129,42 @@ func evictedTag(t *testing.T, s store.Store, n int32) {
 	if got, err := loader.Get(t.Context(), "k", returning("the new value")); got != "the new value" {
 		t.Errorf("the node that loaded reads %q, %v", got, err)
 	}
+}
+
+// resentDelete has a client send a Delete twice. Between the two, a load without the lease begins and is deleted.
+func resentDelete(t *testing.T, s store.Store) {
+	unleased, err := corral.New(corral.Options[string, string]{
+		Name: t.Name(), Store: s, TTL: time.Hour, StoreTimeout: time.Minute, Strategy: corral.XFetchSingleFlight,
+	})
+	must(t, err)
+	defer unleased.Close()
+	other := newRacer(t, s)
+	var (
+		reader sync.WaitGroup
+		once   sync.Once
+	)
+	loading, deleted := make(chan struct{}), make(chan struct{})
+	deleter := newRacer(t, gate{s, func(_ store.Swap, send func() error) (err error) {
+		once.Do(func() {
+			err = send()
+			reader.Go(func() {
+				_, _ = unleased.Get(t.Context(), "k", func(context.Context, string) (string, error) {
+					close(loading)
+					<-deleted
+					return "the old value", nil
+				})
+			})
+			<-loading
+			err = errors.Join(err, other.Delete(t.Context(), "k"))
+		})
+		return errors.Join(err, send())
+	}})
+
+	err = deleter.Delete(t.Context(), "k")
+	close(deleted)
+	reader.Wait()
+	must(t, err)
+	wantRead(t, other, "the new value")
 }
 
 // farNode has a rival take the lease just before each try of the far node, and a Delete then void the rival's load.
