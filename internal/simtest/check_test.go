@@ -67,7 +67,7 @@ func (s *sim) checkOneLoad() (excepted int) {
 			overlap := a.key == b.key && a.start.before(b.start) && b.start.at < a.end.at
 			switch {
 			case !overlap || b.by.verb == set || a.by.node.deadBy(b.start) || b.by.node.deadBy(b.start):
-			case s.mayOverlap(a, b):
+			case b.by.node.left.before(b.start) || s.mayOverlap(a, b): // Close ends a load even before its loader is called
 				excepted++
 			default:
 				s.breaks(1, "two loads at once:\n%v\n%v", a, b)

@@ -137,7 +137,7 @@ func (s *sim) run() {
 	// With the troubles over, each node must find the store again, pay what it owes, and read what the others do.
 	s.healed.Store(true)
 	s.healedAt = s.elapsed()
-	if s.plan.soundStore() && !slices.Contains(s.plan.Invalidations, clearAll) {
+	if s.plan.soundStore() && s.plan.Cancel == 0 && !slices.Contains(s.plan.Invalidations, clearAll) {
 		s.readEverything(min(s.plan.NearTTL, 100*ms))
 	} else {
 		s.readEverything(settle)
