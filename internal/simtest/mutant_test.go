@@ -14,7 +14,7 @@ var mutants = []struct {
 	without, file, old, new string
 	breaks                  string
 }{
-	{"fencing", "internal/ledger/claim.go", "return e.Era.Open() && e.Era == c.Fence.Era &&", "return true ||", "promise 4"},
+	{"fencing", "internal/ledger/claim.go", "e.Era.Open() && e.Era == c.Fence.Era &&", "true ||", "promise 4"},
 	{"renewal", "load.go", "c.ledger.Renew(claims)", "_ = claims", "promise 1"},
 	{"the late-joiner rule", "read.go", "case a.ticket <= ticket:", "case false:", "promise 4"},
 }
