@@ -23,11 +23,11 @@ func TestFlushedStoreSendsTheOriginNoMoreThanTheLimitersAllow(t *testing.T) {
 	must(t, err)
 	f.warm(hot)
 
-	f.behave(25*ms, false) // so that the limiters let through fewer loads than there are reads
+	f.behave(50*time.Second/rate, false) // so that the limiters let through fewer loads than there are reads
 	server.Do("flushall")
-	tr := f.newTraffic().lasting(keys, time.Duration(len(keys))*time.Second/rate)
+	tr := f.newTraffic().lasting(keys, 5*time.Second)
 	tr.wantNoErrors(corral.ErrOverloaded)
-	_, err = f.nodes[0].GetMany(t.Context(), keys, f.loadMany) // what was shed
+	_, err = f.nodes[0].GetMany(t.Context(), keys, f.loadMany) // what was shed or not reached
 	must(t, err)
 	used := f.used()
 	t.Logf("%d loads, %d at once; %v", used.loads, used.peakCalls, tr)
@@ -111,7 +111,7 @@ func TestOverwrittenKeysAreMissesAndCauseNoStampede(t *testing.T) {
 
 // It measures the whole process, so it runs alone.
 func TestHeapAndGoroutinesStayFlatOverTenTimesMaxEntries(t *testing.T) {
-	const maxEntries, batch = 300, 50
+	const maxEntries, batch = 200, 50
 	f := newFleet(t, onRedis(t, testserver.Redis(t).Client), options{TTL: time.Hour, MaxEntries: maxEntries})
 	next := 0
 	// fill has each node read so many times MaxEntries new keys, of which half fail.

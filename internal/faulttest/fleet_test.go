@@ -41,7 +41,7 @@ var (
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis prints each connection that fails
-	// Under the race detector a fleet's traffic takes most of a core, and more fleets at once could not hold the rate.
+	// A fleet's traffic takes much of a core, and more fleets at once could not hold the rate.
 	flag.Parse()
 	if err := flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+1)); err != nil {
 		panic(err)

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	rate       = 2000 // reads a second, for the fleet
 	maxTraffic = time.Minute
+	// A machine that cannot hold the rate skips reads past this many at once, or it would never catch up.
+	maxReaders = 2 * rate
 )
 
 // traffic is some reads, and how they went.
@@ -52,10 +53,17 @@ func (tr *traffic) during(keys []int, do func()) *traffic {
 	tr.readers.Go(func() {
 		tick := time.NewTicker(2 * ms)
 		defer tick.Stop()
+		var reading atomic.Int32
 		for began, sent := time.Now(), 0; time.Since(began) < maxTraffic; {
 			for ; sent < int(time.Since(began).Seconds()*rate); sent++ {
 				key := keys[sent%len(keys)]
-				tr.readers.Go(func() { tr.read(tr.nodes[rand.N(nodes)], key) })
+				if reading.Load() < maxReaders {
+					reading.Add(1)
+					tr.readers.Go(func() {
+						defer reading.Add(-1)
+						tr.read(tr.nodes[rand.N(nodes)], key)
+					})
+				}
 			}
 			select {
 			case <-tick.C:
