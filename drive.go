@@ -136,7 +136,7 @@ func (c *engine) next(f *flight, now int64) step {
 		c.land(f, answer{err: ErrClosed, ticket: anyone})
 	case f.Err != nil && c.opts.RequireStore:
 		c.land(f, answer{err: storeError(f.Err), ticket: anyone})
-	case e.answers() && !e.sameAs(f.replaces) && !e.expired && (now < e.fresh || f.waited):
+	case e.answers() && !e.sameAs(f.replaces) && !e.expired && (now < e.fresh || f.waitedFor(e)):
 		c.land(f, answer{entry: e, ticket: f.ticket})
 	case e.stateOrNil().backingOff(now):
 		c.land(f, answer{err: e.backoffError(now), ticket: f.ticket})
@@ -148,13 +148,26 @@ func (c *engine) next(f *flight, now int64) step {
 	return landed
 }
 
+// waitedFor reports whether e arrived while the flight stood by, in which case its callers get it at any age.
+func (f *flight) waitedFor(e *entry) bool { return f.waited && e.source.value.ID != f.fence.ValueID }
+
+// voided reports whether an invalidation has undone a load since the flight last looked.
+func (f *flight) voided(rec *record.Entry, version string) bool {
+	was := f.fence
+	if rec.Era != was.Era {
+		// The first claim on a key, or on its tombstone, changes the era too.
+		return was.Era.Open() || was.Era != 0 && !rec.Era.Open()
+	}
+	// A value without a mark is from a node that has not reached the head yet, and was dead from the start.
+	v := rec.Value(version)
+	return v != nil && v.ID != was.ValueID && v.Stamp.Cleared != 0
+}
+
 // contend decides how a flight that needs a load gets one from the fleet.
 func (c *engine) contend(f *flight, now int64) step {
 	rec := f.record()
 	fence := ledger.FenceOf(rec, c.opts.Version)
-	// A first claim on the key, or on its tombstone, changes the era and has voided nothing.
-	if was := f.fence; was.Era != 0 && (was.Era.Open() || !fence.Era.Open()) &&
-		(fence.Era != was.Era || fence.ValueID != was.ValueID) {
+	if f.voided(rec, c.opts.Version) {
 		f.lostRounds++
 	}
 	f.fence, f.fenced, f.replaces, f.waited = fence, true, f.entry, false

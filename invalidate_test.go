@@ -251,6 +251,17 @@ func TestClearReachesEveryNodeWithinASecond(t *testing.T) {
 	})
 }
 
+func TestClearReachesANodeThatHasOnlyWritten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := rig{T: t, store: pushless{memstore.New()}, near: time.Hour}
+		a, b := r.pair(options{})
+		r.ok(a.Set(r.Context(), "k", "set"))
+		r.ok(b.Clear(r.Context()))
+		pass(time.Second)
+		r.wantMiss(a, "k")
+	})
+}
+
 func TestClearBeatsARunningLoad(t *testing.T) {
 	everywhere(t, func(r rig) {
 		o, c := slowOrigin(), r.node(options{})

@@ -87,8 +87,9 @@ func TestValueIsDatedByItsLoadEvenDuringASlowRenewal(t *testing.T) {
 	onFleets(t, func(r rig) {
 		c, way := r.troubled(options{})
 		first, thaw := r.begin(c, &origin{delay: time.Second + 10*ms}), make(chan struct{})
+		pass(990 * ms)
 		way.inject(fault{frozen: thaw})
-		pass(time.Second + 200*ms)
+		pass(210 * ms)
 		close(thaw)
 		equal(r, "age", (<-first).Age, 190*ms)
 	})
@@ -308,6 +309,21 @@ func TestLostTagRecordNeverRevivesAValue(t *testing.T) {
 		r.wantMiss(c, "k")
 		fetch(r.Context(), c, "j", o.load) // which makes the record anew
 		r.wantMiss(r.node(options{}), "k")
+	})
+}
+
+func TestOldValueThatOutlivesItsTagRecordIsNotTakenForTheAwaitedOne(t *testing.T) {
+	onFleets(t, func(r rig) {
+		o := slowOrigin()
+		a, b := r.pair(options{TTL: 10 * ms, Adapt: tagged("t")})
+		r.get(a, o)
+		pass(time.Second)
+		o.set(2*time.Second, nil)
+		r.begin(a, o)
+		r.overwrite("corral:test:t:t", nil)
+		waiting := r.begin(b, o)
+		fetch(r.Context(), a, "j", (&origin{}).load) // which makes the record anew
+		r.want(<-waiting, "k2")
 	})
 }
 

@@ -27,7 +27,7 @@ const (
 type knownHead struct {
 	cleared atomic.Uint64 // the highest mark seen; 0 until one is
 	heard   atomic.Int64  // uptime before the last read
-	used    atomic.Int64  // about the uptime of the node's last read of a value
+	used    atomic.Int64  // about the uptime of the node's last read or write of a value
 	inUse   chan struct{} // wakes the poller
 
 	mu   sync.Mutex
@@ -50,7 +50,7 @@ func (l *Ledger) readHead(ctx context.Context) *link.Cell {
 }
 
 func (l *Ledger) learn(h record.Head) {
-	l.learnClear(h.Cleared)
+	l.learnClear(h.Cleared, h.ClearedAt != 0 && l.head.heard.Load() != 0)
 	l.head.mu.Lock()
 	defer l.head.mu.Unlock()
 	if h.Gen != 0 && h.Cleared >= l.head.last.Cleared {
@@ -58,7 +58,9 @@ func (l *Ledger) learn(h record.Head) {
 	}
 }
 
-func (l *Ledger) learnClear(mark uint64) {
+// learnClear takes note of a mark. The first that a node learns is no news, unless it knows that a Clear has just made
+// it.
+func (l *Ledger) learnClear(mark uint64, news bool) {
 	if mark <= l.head.cleared.Load() {
 		return
 	}
@@ -70,7 +72,7 @@ func (l *Ledger) learnClear(mark uint64) {
 	}
 	// The mark goes first: a copy that is judged by the old one then has a ticket from before the node hears.
 	l.head.cleared.Store(mark)
-	if known != 0 && l.cfg.Node != nil {
+	if (known != 0 || news) && l.cfg.Node != nil {
 		l.cfg.Node.Hear(Clear, "", false)
 	}
 }
@@ -86,6 +88,7 @@ func (l *Ledger) rememberedHead() record.Head {
 // Stamp returns the head, to be called just before a load begins, and sees that it lasts for life. With an error it
 // returns what the node remembers, which is safe: an older stamp can only kill a value sooner.
 func (l *Ledger) Stamp(ctx context.Context, life time.Duration) (record.Head, error) {
+	l.use()
 	return l.editHead(ctx, life, 0)
 }
 
@@ -169,17 +172,23 @@ func placeholder(urgent bool) func() store.Swap {
 // clearedMark returns the mark below which values are dead. It reads the head only if the poller has not. While the
 // head cannot be read, the node goes by what it remembers.
 func (l *Ledger) clearedMark(ctx context.Context) uint64 {
-	now := l.uptime()
-	if used := l.head.used.Load(); used == 0 || now-used > int64(pollEvery) {
-		l.head.used.Store(now)
-		raise(l.head.inUse)
-	}
+	now := l.use()
 	if heard := l.head.heard.Load(); heard == 0 || now-heard > int64(trustFor) || l.head.cleared.Load() == 0 {
 		if l.readHead(ctx).Err == nil && l.head.cleared.Load() == 0 {
 			return ^uint64(0) // the head is lost, and with it any record of a Clear
 		}
 	}
 	return l.head.cleared.Load()
+}
+
+// use notes that the node has come by a value, and so must hear of a Clear. It returns the uptime.
+func (l *Ledger) use() int64 {
+	now := l.uptime()
+	if used := l.head.used.Load(); used == 0 || now-used > int64(pollEvery) {
+		l.head.used.Store(now)
+		raise(l.head.inUse)
+	}
+	return now
 }
 
 // pollHead keeps the head fresh, and in the store, while the node is in use.

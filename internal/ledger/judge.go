@@ -56,7 +56,7 @@ func (l *Ledger) Judge(ctx context.Context, cases []Case) {
 
 func (l *Ledger) judge(c *Case, cleared uint64) {
 	stamp := c.Value.Stamp
-	l.learnClear(stamp.Cleared)
+	l.learnClear(stamp.Cleared, false)
 	c.Dead = stamp.Cleared < cleared
 	for _, cell := range c.Tags {
 		switch t := record.ParseTag(cell.Value); {

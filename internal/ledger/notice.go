@@ -43,6 +43,6 @@ func (l *Ledger) hear(n store.Notice) {
 	if op != Clear {
 		l.cfg.Node.Hear(op, subject, sender == l.id)
 	} else if mark, err := strconv.ParseUint(subject, 10, 64); err == nil {
-		l.learnClear(mark)
+		l.learnClear(mark, true)
 	}
 }

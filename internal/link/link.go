@@ -94,8 +94,8 @@ func (l *Link) Close() {
 	l.cancel()
 	l.closing.Unlock()
 	l.eachShard(func(s *shard) {
-		s.gets.close()
-		s.swaps.close()
+		s.gets.fail(ErrClosed)
+		s.swaps.fail(ErrClosed)
 	})
 	l.wg.Wait()
 }

@@ -147,21 +147,16 @@ func (q *queue[Q, A]) staff() {
 	}
 }
 
-// close answers every batch, sent or not.
-func (q *queue[Q, A]) close() {
-	q.fail(ErrClosed)
-	for len(q.calling) > 0 {
-		q.calling[0].abandon(ErrClosed)
-	}
-}
-
-// fail answers every batch that has not been sent.
+// fail answers every batch, sent or not.
 func (q *queue[Q, A]) fail(err error) {
 	for _, b := range q.waiting {
 		b.err = err
 		close(b.done)
 	}
 	q.waiting = nil
+	for len(q.calling) > 0 {
+		q.calling[0].abandon(err)
+	}
 }
 
 func (q *queue[Q, A]) settle(b *batch[Q, A], answers []A, err error, struck uint64) {

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -54,7 +55,9 @@ func (s *shard) judge(err error, key string, struck uint64) error {
 	if s.link.ctx.Err() != nil {
 		return ErrClosed
 	}
-	s.link.events.StoreError(err)
+	if !errors.Is(err, ErrDown) {
+		s.link.events.StoreError(err)
+	}
 	if s.down == nil && struck == s.struck {
 		s.struck++
 		if s.strikes += weigh(err); s.strikes >= patience {
