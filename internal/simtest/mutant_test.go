@@ -20,8 +20,8 @@ var mutants = []struct {
 }
 
 func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the engine three times")
+	if testing.Short() || raceDetector {
+		t.Skip("builds the engine three times, without the race detector")
 	}
 	for _, m := range mutants {
 		t.Run(m.without, func(t *testing.T) {

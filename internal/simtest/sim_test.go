@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	seedsFlag = flag.Uint64("seeds", 500, "how many seeds to simulate")
+	seedsFlag = flag.Uint64("seeds", defaultSeeds, "how many seeds to simulate")
 	seedFlag  = flag.Uint64("seed", 1, "the first seed")
 	traceFlag = flag.Bool("swaps", false, "add each write to the story of a seed that fails")
 )

@@ -75,9 +75,12 @@ func TestAClusterUserWithReadOnlyRoutingStaysOnPrimariesThroughFailovers(t *test
 	for _, server := range append(cluster.Servers, replica) {
 		server.AddUser("corral", "secret", rights)
 	}
-	s := open(t, closing(t, redis.NewClusterClient(&redis.ClusterOptions{
-		Addrs: cluster.Addrs(), ReadOnly: true, Username: "corral", Password: "secret", DialerRetries: 1,
-	})))
+	connect := func(readOnly bool) redis.UniversalClient {
+		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: cluster.Addrs(), ReadOnly: readOnly, Username: "corral", Password: "secret", DialerRetries: 1,
+		}))
+	}
+	s := open(t, connect(true))
 
 	var held []byte
 	useOnly := func(server *testserver.Server) {
@@ -104,7 +107,11 @@ func TestAClusterUserWithReadOnlyRoutingStaysOnPrimariesThroughFailovers(t *test
 	useOnly(replica)
 
 	// This time no server is left to redirect the client, and the watch loses its server too.
-	w := watch(t, s, key)
+	// A ReadOnly client may subscribe on a replica, so the watch has a client of its own.
+	listener := open(t, connect(false))
+	wantValue(t, listener, key, held)
+	awaitShard(t, listener, key, replica)
+	w := watch(t, listener, key)
 	w.want(store.Listening)
 	replica.Kill()
 	w.want(store.Deaf)

@@ -1,0 +1,5 @@
+//go:build !race
+
+package simtest
+
+const defaultSeeds, raceDetector = 500, false
