@@ -185,7 +185,7 @@ func (c *engine) commitLocally(r *run, i int, offset int64) {
 		}
 		e = c.entryOf(&f.sight, p.draft, offset, c.clock.Now())
 	} else if e = c.local(c.table.get(f.key)); e != nil && backsOff {
-		e = e.clone()
+		e = e.clone(c.types)
 	} else {
 		e = c.emptyEntry(&f.sight, r.head.Stamp)
 	}

@@ -12,7 +12,6 @@ import (
 // An entry is what a node holds of a key: its near copy, or without a store the value itself. Only its ticket changes
 // once others can see it.
 type entry struct {
-	value boxed
 	state
 
 	// ticket is a tick from before the entry was last known to be right: before the store call that confirmed it, or
@@ -97,16 +96,17 @@ func (e *entry) setLife(v *record.Value, offset, now int64) {
 }
 
 // clone returns a copy that may be changed.
-func (e *entry) clone() *entry {
-	c := &entry{value: e.value, state: e.state}
+func (e *entry) clone(t types) *entry {
+	c := t.newEntry(e.value())
+	c.state = e.state
 	c.terms = new(*e.terms)
 	c.ticket.Store(e.ticket.Load())
 	return c
 }
 
 // expiredAt returns a copy that is stale from at.
-func (e *entry) expiredAt(at int64) *entry {
-	c := e.clone()
+func (e *entry) expiredAt(at int64, t types) *entry {
+	c := e.clone(t)
 	c.expired, c.fresh = true, min(e.fresh, at)
 	return c
 }
@@ -132,7 +132,7 @@ func (e *entry) sameAs(other *entry) bool {
 
 // result returns what a caller gets, and the error that goes with it.
 func (e *entry) result(outcome Outcome, now int64) (Result[boxed], error) {
-	r := Result[boxed]{Value: e.value, Age: time.Duration(max(now-e.born, 0)), Outcome: outcome}
+	r := Result[boxed]{Value: e.value(), Age: time.Duration(max(now-e.born, 0)), Outcome: outcome}
 	if outcome != Loaded && outcome != Shared {
 		r.Stale = now >= e.fresh
 	}

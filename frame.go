@@ -41,7 +41,7 @@ func (c *engine) newFrame(flights []*flight, keys []any, slot *limit.Slot) *fram
 	j, e := flights[0].job, flights[0].entry
 	f := &frame{parent: j.parent, cache: c, keys: keys, slot: slot}
 	if e != nil && (e.holds == found || e.holds == keepsake) && c.clock.Now() < e.heldUntil() {
-		f.previous = j.loader.previous(e.value)
+		f.previous = j.loader.previous(e.value())
 	}
 	return f
 }

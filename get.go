@@ -21,7 +21,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 	e, _ := c.table.GetIfPresent(key)
 	_, u, ok := c.engine.hit(e)
 	if ok {
-		return unbox[V](e.value), nil
+		return unbox[V](e.value()), nil
 	}
 	r, err := c.engine.readOne(ctx, key, e, u, loadOne[K, V](load))
 	return unbox[V](r.Value), err
@@ -68,7 +68,7 @@ func (c *Cache[K, V]) GetMany(
 		e, _ := c.table.GetIfPresent(key)
 		_, u, ok := c.engine.hit(e)
 		if ok {
-			values[key] = unbox[V](e.value)
+			values[key] = unbox[V](e.value())
 			continue
 		}
 		if unread == nil {

@@ -89,7 +89,7 @@ func (c *engine) forget(op ledger.Op, key any, name string) {
 		case c.ledger != nil:
 			return e // the stamp on its slot expires it
 		}
-		return e.expiredAt(c.clock.Now())
+		return e.expiredAt(c.clock.Now(), c.types)
 	})
 	tick := c.clock.Tick()
 	c.board.Stamp(c.slot(key, name), kindOf(op), tick)

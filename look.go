@@ -224,7 +224,7 @@ func (c *engine) reuseOrDecode(key any, v *record.Value, earlier []*entry) (d *d
 	}
 	for _, e := range earlier {
 		if e != nil && e.holds != nothing && e.source.value.ID == v.ID {
-			d.value, d.size = e.value, e.size
+			d.value, d.size = e.value(), e.size
 			return d, nil
 		}
 	}

@@ -71,7 +71,7 @@ func (c *engine) local(e *entry) *entry {
 		return nil
 	}
 	if at := e.last(stamp.Expired, &c.board.All); at > ticket {
-		return e.expiredAt(min(at, c.clock.Now()))
+		return e.expiredAt(min(at, c.clock.Now()), c.types)
 	}
 	return e
 }

@@ -2,8 +2,10 @@ package corral_test
 
 import (
 	"context"
+	"errors"
 	"math"
 	"net/netip"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -121,6 +123,26 @@ func TestBadKeysValuesAndLoadersGetClearErrors(t *testing.T) {
 	_, err = open(t, corral.Options[int, float64]{Store: memstore.New()}).Get(t.Context(), 1,
 		func(ctx context.Context, _ int) (float64, error) { return nan(ctx, 0) })
 	wantErrorWith(t, err, "encoding a value: json")
+}
+
+func comesBack[V comparable](t *testing.T, want V) {
+	t.Helper()
+	c := open(t, corral.Options[any, V]{StaleFor: time.Hour})
+	if err := errors.Join(c.Set(t.Context(), nil, want), c.Expire(t.Context(), nil)); err != nil {
+		t.Fatal(err)
+	}
+	runtime.GC()
+	if got, err := c.Peek(t.Context(), nil); err != nil || got.Value != want {
+		t.Errorf("got %v, %v, want %v", got.Value, err, want)
+	}
+}
+
+func TestValuesOfEverySizeComeBack(t *testing.T) {
+	comesBack(t, struct{}{})
+	comesBack(t, byte(7))
+	comesBack(t, new(int))
+	comesBack(t, errOrigin)
+	comesBack(t, [300]string{299: strings.Repeat("x", 9)})
 }
 
 func TestStrategyNamesGoBothWays(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 // would add seconds to a user's build for every kind of value that they cache. So keys are any, values are boxed, and
 // the few steps that need K or V go through types, table and loader.
 
-// A boxed value is a *V of the cache that it came from. Unlike an interface it is one word, which every entry feels.
+// A boxed value is a *V of the cache that it came from.
 type boxed unsafe.Pointer
 
 func box[V any](value V) boxed { return boxed(&value) }
@@ -58,18 +58,18 @@ type typesOf[K comparable, V any] struct {
 
 func (t typesOf[K, V]) keyText(key any) (string, error) { return t.text(keyAs[K](key)) }
 
-// newEntry puts the value right behind its entry, which spares a hit one trip to memory.
+// newEntry puts the value right behind its entry, which spares every entry a word and a hit one trip to memory. No
+// entry is made in any other way.
 func (typesOf[K, V]) newEntry(value boxed) *entry {
-	if value == nil {
-		return new(entry)
-	}
 	both := &struct {
-		entry
-		inline V
-	}{inline: *(*V)(value)}
-	both.value = boxed(&both.inline)
-	return &both.entry
+		head entry
+		tail V
+	}{tail: unbox[V](value)}
+	return &both.head
 }
+
+// value returns what newEntry put behind e. No padding comes between, since nothing is aligned more than e's ticket.
+func (e *entry) value() boxed { return boxed(unsafe.Add(unsafe.Pointer(e), unsafe.Sizeof(*e))) }
 
 func (t typesOf[K, V]) tags(key any) []string {
 	if t.Tags == nil {
