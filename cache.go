@@ -13,8 +13,8 @@ import (
 // concurrent use. Make one for each kind of value when the program starts, and Close it when the program ends.
 type Cache[K comparable, V any] struct {
 	node  *engine.Node
-	table *table[K]     // the node's, so that a hit need not box its key
-	close *func() error // a pointer keeps the type comparable, as released programs may expect
+	table *table[K] // the node's, so that a hit need not box its key
+	close func() error
 }
 
 // New returns a cache. It does no I/O, so it works while the store is down. Its error names each option that is bad.
@@ -34,7 +34,7 @@ func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 		}
 	}
 	cfg.Types, cfg.Table = types, table
-	c := &Cache[K, V]{table: table, close: new(func() error)}
+	c := &Cache[K, V]{table: table}
 	start := func() (stop func() error) {
 		c.node = engine.New(cfg)
 		var unobserve func()
@@ -49,8 +49,11 @@ func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 		})
 	}
 	if opts.Group == nil {
-		*c.close = start()
-	} else if *c.close, err = opts.Group.add(opts.Name, start); err != nil {
+		c.close = start()
+		return c, nil
+	}
+	c.close, err = opts.Group.add(opts.Name, start)
+	if err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -64,4 +67,4 @@ func (c *Cache[K, V]) Stats() Stats { return statsOf(c.node, c.table.entries.Est
 //
 // It returns an error if invalidations were still being retried and one last try failed. A member's are left to its
 // [Group]. Closing twice does no harm.
-func (c *Cache[K, V]) Close() error { return (*c.close)() }
+func (c *Cache[K, V]) Close() error { return c.close() }

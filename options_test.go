@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"errors"
+	"log"
 	"math"
 	"net/netip"
 	"runtime"
@@ -10,13 +11,18 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/goroutines"
 	"github.com/corral/corral/store/memstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	before := goroutines.Running()
+	m.Run()
+	if err := before.AwaitOnly(30 * time.Second); err != nil {
+		log.Fatal(err)
+	}
+}
 
 func wantErrorWith(t testing.TB, err error, phrase string) {
 	t.Helper()

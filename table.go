@@ -4,11 +4,11 @@ import (
 	"hash/maphash"
 	"iter"
 	"math"
-	"math/rand/v2"
 
 	"github.com/maypok86/otter/v2"
 
 	"github.com/corral/corral/internal/engine"
+	"github.com/corral/corral/internal/random"
 )
 
 // A table is a node's entries. It implements [engine.Table].
@@ -43,7 +43,7 @@ func newTable[K comparable](maxEntries int, maxBytes int64) (t *table[K], err er
 // busy, and puts the key in front. It seldom displaces another key there, since that allocates.
 func (t *table[K]) get(key K) *engine.Entry {
 	e, taken := t.front.find(key)
-	inFront, draw := e != nil, rand.Uint32()
+	inFront, draw := e != nil, random.Uint64()
 	if inFront && draw%64 != 0 {
 		return e
 	}

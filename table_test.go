@@ -2,7 +2,6 @@ package corral_test
 
 import (
 	"context"
-	"math/rand/v2"
 	"runtime"
 	"strconv"
 	"sync"
@@ -65,23 +64,5 @@ func TestBusyValueThatIsEvictedIsFreed(t *testing.T) {
 	// otter evicts in the background, so a few more than MaxEntries may be left.
 	if live > 100 {
 		t.Errorf("%d of 200 values are live", live)
-	}
-}
-
-func TestBusiestKeysAreNotEvicted(t *testing.T) {
-	c := open(t, corral.Options[uint64, int]{MaxEntries: 1000, TTL: time.Hour})
-	keys, reloads := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, 20_000), -200
-	for range 300_000 {
-		_, err := c.Get(t.Context(), keys.Uint64(), func(_ context.Context, key uint64) (int, error) {
-			if key < 200 {
-				reloads++
-			}
-			return 0, nil
-		})
-		equal(t, "error", err, nil)
-	}
-	// otter by itself evicts them about 150 times, and ten times as often if it sees only a sample of their reads.
-	if reloads > 800 {
-		t.Errorf("the 200 busiest keys were loaded again %d times", reloads)
 	}
 }

@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"log/slog"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -183,24 +184,25 @@ func TestWaitingNodeLooksOnceWhenItsSubscriptionBegins(t *testing.T) {
 	}
 }
 
-func TestLoadsAreAnnouncedToAllWhileANodeOfTheFirstReleaseIsAround(t *testing.T) {
+func TestOnlyInvalidationsAreAnnouncedToAll(t *testing.T) {
 	onMemstore(t, 0, func(r rig) {
 		c, load := r.node(options{}), (&origin{}).load
 		r.wantMiss(c, "k")
-		var heard atomic.Int64
+		var heard []string
 		defer r.store.Watch("corral:test", func(n store.Notice) {
 			if strings.HasSuffix(n.Message, ":k:k") {
-				heard.Add(1)
+				heard = append(heard, n.Message)
 			}
 		})()
-		const oldNotice = "l" + "0123456789abcdef" + "corral:test:k:other"
-		_, err := r.store.Swap(r.Context(), []store.Swap{{Key: "x", Force: true, Topic: "corral:test", Message: oldNotice}})
+		const fromAnOddID = "l" + "0123456789abcdef" + "corral:test:k:other"
+		_, err := r.store.Swap(r.Context(), []store.Swap{{Key: "x", Force: true, Topic: "corral:test", Message: fromAnOddID}})
 		r.ok(err)
 		r.ok(fetch(r.Context(), c, "k", load).err)
-		equal(t, "notices", heard.Load(), 1)
-		pass(11 * time.Minute)
-		r.want(fetch(r.Context(), c, "k", load), "k2", corral.Loaded)
-		equal(t, "notices once it has gone", heard.Load(), 1)
+		r.ok(c.Delete(r.Context(), "k"))
+		deleteByAnEvenID := regexp.MustCompile(`^d[0-9a-f]{15}[02468ace]corral:test:k:k$`)
+		if len(heard) != 1 || !deleteByAnEvenID.MatchString(heard[0]) {
+			t.Errorf("the main topic carried %q, want the Delete alone", heard)
+		}
 	})
 }
 

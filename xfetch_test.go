@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/seeded"
 )
 
 // xfetchCycle reads a new value at Poisson times until the first refresh of it has ended. It returns how many loads
@@ -54,7 +55,7 @@ func TestXFetchAgreesWithItsClosedForms(t *testing.T) {
 	const n, cycles = 20, 400 // reads per delta, which is a second
 	for _, beta := range []float64{1, 2} {
 		t.Run(fmt.Sprint("beta ", beta), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			seeded.Test(t, func(t *testing.T) {
 				c := open(t, corral.Options[int, int]{TTL: time.Hour, Strategy: corral.XFetch, Beta: beta})
 				rng := rand.New(rand.NewPCG(1, 2))
 				var loads, single, early float64
@@ -65,7 +66,7 @@ func TestXFetchAgreesWithItsClosedForms(t *testing.T) {
 						single++
 					}
 				}
-				// The library's draws cannot be seeded, so each bound is five standard errors.
+				// Each bound is five standard errors, so that it holds for any seed.
 				near := func(what string, sum, want, deviation float64) {
 					got := sum / cycles
 					if t.Logf("%s: %.3f, predicted %.3f", what, got, want); math.Abs(got-want) > 5*deviation/math.Sqrt(cycles) {

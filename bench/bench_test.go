@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/corral/corral/internal/testserver"
 )
 
 // small is a plan whose figures mean nothing, but whose counts hold.
@@ -31,6 +33,9 @@ func wantLine(t *testing.T, text, pattern string) {
 func TestEverySpeedRowGetsARatioAndAResult(t *testing.T) {
 	for _, row := range speedRows {
 		t.Run(row.name, func(t *testing.T) {
+			if strings.HasPrefix(row.name, "proxy") {
+				testserver.Long(t) // which has Varnish, nginx and wrk
+			}
 			p := small("speed")
 			p.rows = []string{row.name}
 			wantLine(t, printed(t, p), "`"+row.name+"`"+`.* \| \d+\.\d\dx \| .* \| (met|\*\*missed\*\*) \|`)

@@ -36,7 +36,7 @@ type stored struct {
 	Header http.Header
 	Body   []byte
 
-	// The first release neither writes nor reads the rest.
+	// A stored response may lack the rest, so each field must be right at its zero value.
 
 	Added, Removed []string // with Header, an httprules.Edit
 	LengthAdded    bool     // Content-Length is the cache's

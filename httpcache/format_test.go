@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"reflect"
 	"slices"
@@ -53,10 +54,8 @@ func wantStored(t *testing.T, path string, want stored) {
 	}
 }
 
-func TestTheTagsOfPrefixesStayAsTheyAre(t *testing.T) {
-	want := []string{
-		"//", "//*shop.test/", "//*shop.test/a/", "//*shop.test/a/b", "//shop.test/a/b?c=%41", "//shop.test/a/b?c=A",
-	}
+func TestTheTagsOfAURLAndItsPrefixesStayAsTheyAre(t *testing.T) {
+	want := []string{"//", "//*shop.test/", "//*shop.test/a/", "//*shop.test/a/b", "//shop.test/a/b?c=A"}
 	if got := keyTags("http://shop.test/a/b?c=%41"); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -72,10 +71,10 @@ func TestKeysAndTagsAreThoseOfEarlierReleases(t *testing.T) {
 		if a, b := keyTags(key), keyTags(slot); !slices.Equal(a, b) {
 			t.Errorf("a URL has tags %q, and its slot %q", a, b)
 		}
-		// The tags that have been added since do an earlier release no harm.
-		tags := slices.DeleteFunc(responseTags(key, nil), func(tag string) bool {
-			return strings.HasPrefix(tag, prefixTag) || tag == "//shop.test/a/b?c=A"
-		})
+		// The file has the tags of a stored response. Today's purges of everything and of its URL must name them.
+		hosts, path, query := parseKey(key)
+		tags := append([]string{everyTag}, new(rules).purgeTags(hosts, &url.URL{Path: path, RawQuery: query})...)
+		tags = slices.DeleteFunc(tags, func(tag string) bool { return tag == "//shop.test/a/b?c=A" })
 		fmt.Fprintf(&got, "%s\n\t%s\n\t%q\n", string(key), string(slot), tags)
 	}
 	describe("http://Shop.test:80/a%2Fb?c=%41", nil)

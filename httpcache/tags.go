@@ -19,11 +19,10 @@ const (
 	prefixTag = "//*"
 )
 
-// urlTags lists a URL's tags. They take all its spellings for one, since purging too much is harmless. The query is
-// also there as it was sent, which is the only way that the first release knows it.
-func urlTags(host, path, query string) []string {
-	page := "//" + httprules.FoldHost(host) + "/" + strings.TrimPrefix(path, "/")
-	return []string{joinQuery(page, httprules.FoldQuery(query)), joinQuery(page, query)}
+// pageTag is the tag of a URL that has no query. It takes all spellings of the host for one, as FoldQuery does for a
+// query, since purging too much is harmless.
+func pageTag(host, path string) string {
+	return "//" + httprules.FoldHost(host) + "/" + strings.TrimPrefix(path, "/")
 }
 
 func prefixTags(host string, prefixes []string) []string {
@@ -40,7 +39,8 @@ func keyTags(key cacheKey) []string {
 	hosts, path, query := parseKey(key)
 	tags := []string{everyTag}
 	for _, host := range hosts {
-		tags = slices.Concat(tags, urlTags(host, path, query), prefixTags(host, httprules.PathPrefixes(path)))
+		tags = append(tags, joinQuery(pageTag(host, path), httprules.FoldQuery(query)))
+		tags = append(tags, prefixTags(host, httprules.PathPrefixes(path))...)
 	}
 	return distinct(tags)
 }
@@ -54,12 +54,16 @@ func responseTags(key cacheKey, h http.Header) []string {
 	return distinct(slices.AppendSeq(tags, httprules.Members(h["Cache-Tag"])))
 }
 
-// purgeTags lists the tags that reach some URLs, also on an instance whose rules drop none of their parameters.
+// purgeTags lists the tags that reach some URLs, also on an instance whose rules drop none of their parameters. A
+// stored response may be tagged with its query only as that was sent, so each query is there in that spelling too.
 func (rs *rules) purgeTags(hosts []string, urls ...*url.URL) (tags []string) {
 	for _, u := range urls {
 		kept := httprules.DropParameters(u.RawQuery, rs.dropQuery)
 		for _, host := range hosts {
-			tags = slices.Concat(tags, urlTags(host, u.Path, kept), urlTags(host, u.Path, u.RawQuery))
+			page := pageTag(host, u.Path)
+			for _, query := range []string{kept, u.RawQuery} {
+				tags = append(tags, joinQuery(page, httprules.FoldQuery(query)), joinQuery(page, query))
+			}
 		}
 	}
 	return distinct(tags)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -14,6 +15,9 @@ import (
 
 // asCommand is set in the environment of a test binary that is to act as the corral command.
 const asCommand = "RUN_AS_CORRAL"
+
+// commandPath is set in the environment of a test that has built the command itself.
+const commandPath = "PATH_OF_CORRAL"
 
 // patience bounds every wait for a process. It is reached only by a test that fails.
 const patience = 2 * time.Minute
@@ -55,7 +59,8 @@ func startCorral(tb testing.TB, env []string, args ...string) *process {
 	}
 	ctx, kill := context.WithTimeout(context.Background(), patience)
 	tb.Cleanup(kill)
-	p := &process{Cmd: exec.CommandContext(ctx, self, args...), exited: make(chan struct{})}
+	command := cmp.Or(os.Getenv(commandPath), self)
+	p := &process{Cmd: exec.CommandContext(ctx, command, args...), exited: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CORRAL_") })
 	// The race detector would sleep for a second before each exit.
 	p.Env = slices.Concat(inherited, []string{asCommand + "=1", "GORACE=atexit_sleep_ms=0 halt_on_error=1"}, env)

@@ -8,10 +8,9 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -308,10 +307,13 @@ func TestAProxyStartsWithoutItsStoreAndUsesItOnceItIsBack(t *testing.T) {
 }
 
 func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
-	build, _ := debug.ReadBuildInfo()
-	if runtime.GOOS != "linux" || slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		t.Skip("resident memory is read from /proc, and the race detector multiplies it")
+	if runtime.GOOS != "linux" {
+		t.Skip("resident memory is read from /proc")
 	}
+	// The test's own program may have the race detector, which multiplies its memory.
+	command := filepath.Join(t.TempDir(), "corral")
+	testserver.Run(t, "go", "build", "-o", command, ".")
+	t.Setenv(commandPath, command)
 	const clients, size, parts = 1000, 4 << 20, 16
 	part := bytes.Repeat([]byte("x"), size/parts)
 	var nearlyWhole sync.WaitGroup

@@ -128,26 +128,15 @@ func TestFourProxiesOnOneRedis(t *testing.T) {
 		})
 	}
 
-	// The first load, then at most one every half lifetime.
-	run("under steady load nobody waits", 2, 4, func(t *testing.T) {
-		const path = "/steady?cc=max-age=5&time=500ms"
-		f.get(t, 0, path)
-		sendEvery(5*time.Millisecond, 1100, func(i int) {
-			if _, status := f.get(t, i, path); !strings.HasPrefix(status, "corral; hit; ttl=") {
-				t.Errorf("request %d got Cache-Status: %s", i, status)
-			}
-		})
-	})
-
-	run("100 private responses end within three origin times", 100, 100, func(t *testing.T) {
+	// That nobody waits is timing, which httpcache's TestUnderSteadyLoadNobodyWaits checks in simulated time.
+	t.Run("under steady load a page is refreshed at most twice in its lifetime", func(t *testing.T) {
+		const path, halfLifetime = "/steady?cc=max-age=5&time=500ms", 2500 * time.Millisecond
+		f.requests.Store(0)
 		start := time.Now()
-		sendEvery(0, 100, func(i int) {
-			if body, _ := f.get(t, i, "/private?cc=private&time=1500ms"); body != strconv.Itoa(i) {
-				t.Errorf("client %d got the answer for %s", i, body)
-			}
-		})
-		if took := time.Since(start); took > 3*1500*time.Millisecond {
-			t.Errorf("they took %v", took)
+		f.get(t, 0, path)
+		sendEvery(5*time.Millisecond, 1100, func(i int) { f.get(t, i, path) })
+		if got, most := f.requests.Load(), 1+int64(time.Since(start)/halfLifetime); got < 2 || got > most {
+			t.Errorf("the origin had %d requests, want 2 to %d", got, most)
 		}
 	})
 
@@ -169,6 +158,34 @@ func TestFourProxiesOnOneRedis(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestFourProxiesQueueNoPrivateResponseBehindAnother(t *testing.T) {
+	const clients = 100
+	var arrived atomic.Int64
+	allArrived := make(chan struct{})
+	f := startProxies(t, 4, func(w http.ResponseWriter, r *http.Request) {
+		// The first response shows that the page is private. No other is sent until every client has reached the origin.
+		n := arrived.Add(1)
+		if n == clients {
+			close(allArrived)
+		}
+		if n > 1 {
+			select {
+			case <-allArrived:
+			case <-r.Context().Done():
+			}
+		}
+		pagesByQuery(w, r)
+	}, onRedis(testserver.Redis(t))...)
+	sendEvery(0, clients, func(i int) {
+		if body, _ := f.get(t, i, "/?cc=private&time=500ms"); body != strconv.Itoa(i) {
+			t.Errorf("client %d got the answer for %s", i, body)
+		}
+	})
+	if got := f.requests.Load(); got != clients {
+		t.Errorf("the origin had %d requests, want %d", got, clients)
+	}
 }
 
 func TestProxiesGiveNo5xxWhenRedisIsKilledUnderLoad(t *testing.T) {

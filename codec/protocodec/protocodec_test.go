@@ -1,7 +1,6 @@
 package protocodec_test
 
 import (
-	"context"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/codec/protocodec"
-	"github.com/corral/corral/codec/zstdcodec"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
 )
@@ -56,27 +54,5 @@ func TestBadBytesMessagesAndTypesAreErrors(t *testing.T) {
 	_, err := protocodec.New[proto.Message]().Marshal(&apipb.Api{})
 	if err == nil || !strings.Contains(err.Error(), "is an interface") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestNodesWithDifferentCodecsKeepTheirOwnValues(t *testing.T) {
-	s, codec, loads := memstore.New(), protocodec.New[*apipb.Api](), 0
-	fleet := []*corral.Cache[string, *apipb.Api]{
-		open(t, s, corral.JSON[*apipb.Api]()), open(t, s, codec), open(t, s, zstdcodec.Wrap(codec)),
-	}
-	want := &apipb.Api{Name: strings.Repeat("shop", 100)}
-	for range 3 {
-		for i, c := range fleet {
-			got, err := c.Get(t.Context(), "k", func(context.Context, string) (*apipb.Api, error) {
-				loads++
-				return want, nil
-			})
-			if err != nil || !proto.Equal(got, want) || c.Stats().Undecodable > 0 {
-				t.Fatalf("node %d got %v, %v, with %+v", i, got, err, c.Stats())
-			}
-		}
-	}
-	if loads != len(fleet) {
-		t.Errorf("%d loads, want one for each codec", loads)
 	}
 }

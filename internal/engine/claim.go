@@ -8,6 +8,7 @@ import (
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -119,7 +120,7 @@ func (n *Node) causeOf(f *flight) Cause {
 func (n *Node) keepLeases(r *run) (stop func() []protocol.Claim) {
 	attempts := r.attempts
 	claims := claimsOf(attempts)
-	if !slices.ContainsFunc(claims, protocol.Claim.HasLease) {
+	if !slices.ContainsFunc(claims, protocol.Claim.HasLease) || mutant.Without(mutant.LeaseRenewal) {
 		return func() []protocol.Claim { return claims }
 	}
 	stopping := make(chan struct{})

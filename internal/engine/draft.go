@@ -2,12 +2,12 @@ package engine
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 )
 
@@ -65,7 +65,7 @@ func (n *Node) warnIfChanged(original, decoded Boxed) {
 func (n *Node) describe(p Policy) record.Value {
 	clamp := func(d time.Duration) time.Duration { return min(max(d, 0), Longest) }
 	v := record.Value{
-		Version: n.cfg.Version, TTL: policy.Jittered(clamp(p.TTL), n.cfg.Jitter, rand.Float64()), KeepFor: clamp(p.KeepFor),
+		Version: n.cfg.Version, TTL: policy.Jittered(clamp(p.TTL), n.cfg.Jitter, random.Float64()), KeepFor: clamp(p.KeepFor),
 	}
 	if v.TTL > 0 && !n.cfg.Strategy.NeverStale {
 		v.StaleFor, v.StaleIfError = clamp(p.StaleFor), clamp(p.StaleIfError)

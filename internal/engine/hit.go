@@ -2,11 +2,11 @@ package engine
 
 import (
 	"context"
-	"math/rand/v2"
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/random"
 )
 
 // Hit is the fast path of a read: it reports whether e is a fresh value that can be served with nothing more to do. If
@@ -32,7 +32,7 @@ func (n *Node) Hit(ctx context.Context, e *Entry) (now clock.Time, draw float64,
 	return now, 0, true
 }
 
-func newDraw() float64 { return 1 - rand.Float64() }
+func newDraw() float64 { return 1 - random.Float64() }
 
 // HitOutcome is the outcome of a fresh value from the node's own memory.
 func (n *Node) HitOutcome() Outcome {

@@ -7,6 +7,7 @@ import (
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/mutant"
 )
 
 const maxLinkedCallers = 128
@@ -50,6 +51,9 @@ func (n *Node) joinOrStart(ctx context.Context, reads []*read, loader Loader, no
 		nesting.Lock()
 		defer nesting.Unlock()
 		outer = inside.outerCalls(n)
+	}
+	if mutant.Without(mutant.SlotLending) {
+		outer.slot = nil
 	}
 	for _, r := range reads {
 		f, e := n.joinable(r.seen.key.user), r.seen.entry

@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/storeclient"
 )
 
@@ -157,7 +158,8 @@ func (n *Node) decide(ctx context.Context, reads []*read, mayJoin bool) clock.Ti
 		}
 		action := n.cfg.Strategy.Decide(s.entry.state(), now, n.cfg.Beta, r.draw)
 		// A source must be confirmed after the outer load began, or it could have been invalidated unseen before.
-		enough := action != policy.Lead && action != policy.Wait && !r.source
+		mustConfirm := r.source && !mutant.Without(mutant.ConfirmedSources)
+		enough := action != policy.Lead && action != policy.Wait && !mustConfirm
 		if enough && n.trusts(s.entry, now) {
 			continue
 		}
@@ -253,7 +255,7 @@ func (n *Node) await(ctx context.Context, reads []*read, began clock.Tick, since
 		r.leave()
 		switch a := &r.flight.answer; {
 		case r.done:
-		case a.confirmed <= began:
+		case a.confirmed <= began && !mutant.Without(mutant.LateJoinerRule):
 			r.waited, r.awaited = true, a.entry
 			r.seen = snapshot{key: r.seen.key, entry: n.cfg.Table.Get(r.seen.key.user), lapsed: r.seen.lapsed}
 		case a.err != nil:

@@ -6,6 +6,7 @@ import (
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/mutant"
 )
 
 // A baseline is how a key stood just after a Refresh was called. It tells which loads began later.
@@ -96,7 +97,7 @@ func awaitRefresh(ctx context.Context, r *read) {
 	switch a := &r.flight.answer; {
 	case !r.flight.wait(ctx, nil):
 		r.fail(ctx.Err())
-	case r.late:
+	case r.late && !mutant.Without(mutant.NewLoadOnRefresh):
 	case a.err != nil && (a.loaded || a.confirmed == clock.Last):
 		r.fail(a.err)
 	case a.loaded && a.confirmed > r.refresh.began: // or an earlier Delete may have left an earlier load's value

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 )
@@ -56,7 +57,7 @@ func Tag(ctx context.Context, tags []string) {
 
 // sourcesOf returns the loader for which a read of n with this context names a source, or nil.
 func (n *Node) sourcesOf(ctx context.Context) *call {
-	if n.group.loading.Load() == 0 {
+	if n.group.loading.Load() == 0 || mutant.Without(mutant.Sources) {
 		return nil
 	}
 	if c := callOf(ctx); c != nil && c.node.group == n.group {
@@ -123,7 +124,9 @@ func (s *sources) add(name record.SourceName, r *read, v *record.Value, outer re
 		inherit(record.TagSource(tag), v.Stamp.Count)
 	}
 	for _, source := range v.Sources {
-		inherit(source.Name, source.Count)
+		if !mutant.Without(mutant.InheritedSources) {
+			inherit(source.Name, source.Count)
+		}
 	}
 	if set.endsBy = earlier(set.endsBy, v.EndsBy); r.result.Stale {
 		set.stale = true // its own FreshBy has passed, and would have every read load again

@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/mutant"
 )
 
 const (
@@ -156,7 +157,8 @@ func (n *Node) dueKeys() (due []snapshot, wait time.Duration) {
 // warmEntry returns the key's entry, or nil if the key is no longer to be kept warm.
 func (n *Node) warmEntry(k *warmKey, now clock.Time) *Entry {
 	e, last := n.cfg.Table.Peek(k.user), k.lastRead.Load()
-	if worthWarming(e) && e.warm == k && last != 0 && now.Sub(last) <= n.cfg.KeepWarm {
+	readLately := now.Sub(last) <= n.cfg.KeepWarm || mutant.Without(mutant.EndOfKeepWarm)
+	if worthWarming(e) && e.warm == k && last != 0 && readLately {
 		return e
 	}
 	return nil

@@ -97,7 +97,7 @@ func TestFieldsBesideAnEmbeddedMarshalerAreInTheText(t *testing.T) {
 	}
 }
 
-// The first release gave these keys these texts, and a fleet may still have its nodes.
+// Stores hold values under these texts.
 func TestKeysThatAMarshalerTellsApartKeepTheirText(t *testing.T) {
 	type marked struct {
 		netip.Addr

@@ -3,11 +3,12 @@ package limit
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/store"
 )
@@ -107,7 +108,7 @@ func (f *fleet) took(c *claim, sent, now time.Time, won bool, err error) {
 	case err != nil:
 		f.failed(err)
 	case !won:
-		f.guess = rand.IntN(MaxSlots)
+		f.guess = random.N(MaxSlots)
 		if f.collisions++; f.collisions == maxCollisions {
 			f.collisions, f.guessAgainAt = 0, now.Add(usualScan)
 		}
@@ -151,7 +152,8 @@ func (f *fleet) writeSlot(number int, known []byte) (value []byte, won bool, err
 		func(current []byte) (store.Swap, bool) {
 			node := record.ParseSlot(current).Node
 			mine := node == f.self.Node
-			return store.Swap{Value: f.self.Marshal(), TTL: slotTTL, Urgent: mine}, mine || node == 0
+			free := node == 0 || mutant.Without(mutant.OneHolderPerSlot)
+			return store.Swap{Value: f.self.Marshal(), TTL: slotTTL, Urgent: mine}, mine || free
 		})
 }
 

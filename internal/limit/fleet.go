@@ -3,13 +3,13 @@ package limit
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"sort"
 	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/quiet"
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 	"github.com/corral/corral/store"
@@ -59,7 +59,7 @@ func newFleet(l *Limiter, c Config) *fleet {
 		l: l, store: c.Store, names: record.LimiterNamesOf(c.Name), log: quiet.New(c.Logger.With("limiter", c.Name)),
 		self:     record.Slot{Node: record.NewID(), Holder: fmt.Sprintf("%s/%d", host, os.Getpid())},
 		jobEnded: sync.NewCond(&l.mu),
-		claims:   claims{byNumber: map[int]*claim{}, guess: rand.IntN(MaxSlots)},
+		claims:   claims{byNumber: map[int]*claim{}, guess: random.N(MaxSlots)},
 		waiters:  waiters{places: map[int]*place{}},
 	}
 	f.client = storeclient.New(c.Store, c.StoreTimeout, noEvents{})

@@ -1,10 +1,10 @@
 package limit
 
 import (
-	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 	"github.com/corral/corral/store"
@@ -131,7 +131,7 @@ func (f *fleet) startPoll(now time.Time, scan bool) {
 
 // slotsToScan returns slots that this process holds and, if it lacks any, others. Each run starts at random.
 func (f *fleet) slotsToScan() (views []slotView) {
-	for i, from := 0, rand.IntN(MaxSlots); i < min(len(f.held), maxHeldScanned); i++ {
+	for i, from := 0, random.N(MaxSlots); i < min(len(f.held), maxHeldScanned); i++ {
 		c := f.held[(from+i)%len(f.held)]
 		views = append(views, slotView{number: c.number, claim: c})
 	}
@@ -140,7 +140,7 @@ func (f *fleet) slotsToScan() (views []slotView) {
 		return views
 	}
 	slots, most := f.slots(), len(views)+min(max(minScanned, 2*missing), maxScanned)
-	for i, from := 0, rand.IntN(slots); i < slots && len(views) < most; i++ {
+	for i, from := 0, random.N(slots); i < slots && len(views) < most; i++ {
 		if n := (from + i) % slots; f.byNumber[n] == nil && f.places[n] == nil {
 			views = append(views, slotView{number: n})
 		}
@@ -191,7 +191,7 @@ func (f *fleet) polled(now time.Time, p *poll, err error) {
 		f.timed(now.Sub(p.sent))
 	}
 	if p.pause != nil {
-		f.lastScan, f.jitter = now, 0.5+rand.Float64()
+		f.lastScan, f.jitter = now, 0.5+random.Float64()
 		// However slow the store is, each scan lets some loads begin.
 		f.freshUntil = later(p.sent.Add(freshFor), now.Add(aloneScan))
 		f.sawPause(now, p.pause)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 )
@@ -95,6 +96,7 @@ func (ns *Namespace) check(q *Query, marks record.Marks) Invalidations {
 		switch t, stamp := record.ParseTag(item.Value), v.StampFor(i); {
 		case item.Err != nil:
 			inv.Err = item.Err
+		case t.Gen == 0 && mutant.Without(mutant.EvictedIsChanged):
 		case t.Kills(stamp):
 			inv.Deleted = true
 		case t.Expires(stamp):

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 	"github.com/corral/corral/store"
@@ -44,6 +45,9 @@ type Claim struct {
 }
 
 func (c *Claim) holds(e *record.Entry) bool {
+	if mutant.Without(mutant.Fence) {
+		return true
+	}
 	return e.Era.Open() && e.Era == c.Fence.Era && (!c.Leased || e.Lease.Token == c.Token)
 }
 

@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"cmp"
-	"strings"
 	"sync"
 	"time"
 
@@ -12,21 +11,11 @@ import (
 
 // Every node hears of invalidations, but the end of a load concerns only those that wait for it. So it is announced on
 // one of the load topics, which a node watches while it waits.
-//
-// A node of the first release watches the main topic alone. It would find the value at its next poll, but so that it
-// need not wait for that, loads are announced there for as long as such a node has been heard from lately.
 
-const (
-	watchFor        = time.Second // a load topic that no flight has asked for in this long is dropped
-	firstReleaseFor = 10 * time.Minute
-)
-
-// isFirstRelease reports whether a sender's id is odd, as those of the first release are and no later ones.
-func isFirstRelease(sender string) bool { return strings.ContainsAny(sender[idLen-1:], "13579bdf") }
+const watchFor = time.Second // a load topic that no flight has asked for in this long is dropped
 
 type loadTopics struct {
-	firstReleaseUntil clock.Atomic[clock.Time]
-	inUse             signal
+	inUse signal
 
 	mu     sync.Mutex // never taken by a watcher, so it may be held while the store is called
 	byName map[string]*loadTopic
@@ -40,9 +29,8 @@ type loadTopic struct {
 }
 
 func (ns *Namespace) announceLoad(swap store.Swap, key string) store.Swap {
-	if swap = ns.announce(swap, LoadEnded, key); ns.cfg.Clock.Now() >= ns.loads.firstReleaseUntil.Load() {
-		swap.Topic = ns.LoadTopic(key)
-	}
+	swap = ns.announce(swap, LoadEnded, key)
+	swap.Topic = ns.LoadTopic(key)
 	return swap
 }
 

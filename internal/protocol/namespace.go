@@ -67,7 +67,7 @@ type shared struct {
 	record.Names
 	cfg    Config
 	first  *Namespace // whose client does the work in the background
-	id     string     // tells this node's notices from others'; see isFirstRelease
+	id     string     // tells this node's notices from others'
 	holder string
 
 	head     knownHead
@@ -91,7 +91,7 @@ func Open(cfg Config) *Namespace {
 	ns := &Namespace{shared: &shared{
 		Names:    cfg.Names,
 		cfg:      cfg,
-		id:       fmt.Sprintf("%0*x", idLen, record.NewID()<<1),
+		id:       newSenderID(),
 		holder:   fmt.Sprintf("%s/%d", host, os.Getpid()),
 		head:     knownHead{inUse: newSignal(), changed: newSignal()},
 		retries:  retryQueue{wake: newSignal(), failed: map[invalidation]*failure{}, leases: map[heldLease]bool{}},

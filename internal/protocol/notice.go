@@ -1,6 +1,9 @@
 package protocol
 
 import (
+	"fmt"
+
+	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/store"
 )
 
@@ -33,6 +36,9 @@ func (op Op) Soft() bool { return op == Expire || op == ExpireTags }
 // A notice is the op, the sender's id in so many digits, and the key.
 const idLen = 16
 
+// newSenderID returns a node's id, which in format 1 is an even number.
+func newSenderID() string { return fmt.Sprintf("%0*x", idLen, record.NewID()<<1) }
+
 func (ns *Namespace) announce(swap store.Swap, op Op, subject string) store.Swap {
 	swap.Topic, swap.Message = ns.Topic, string(op)+ns.id+subject
 	return swap
@@ -52,9 +58,6 @@ func (ns *Namespace) hear(n store.Notice) {
 		return
 	}
 	op, sender, subject := Op(n.Message[0]), n.Message[1:1+idLen], n.Message[1+idLen:]
-	if isFirstRelease(sender) {
-		ns.loads.firstReleaseUntil.Raise(ns.cfg.Clock.Now().Add(firstReleaseFor))
-	}
 	if op != Clear {
 		ns.cfg.Listener.Changed(op, subject, sender == ns.id)
 	} else if sender != ns.id {

@@ -28,7 +28,7 @@ type Entry struct {
 	Failure Failure
 	Values  []Value // newest first, one for each version
 
-	// The rest is left out if it is empty, and a node of the first release drops it.
+	// The rest is left out if it is empty.
 
 	Refreshed uint64   // the ID of the last value from a Refresh; see NoteRefresh
 	WaitsFor  []uint64 // the tokens of other leases that the holder's loader is waiting for, to any depth

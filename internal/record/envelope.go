@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math/rand/v2"
 
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/store"
 )
 
@@ -36,7 +36,7 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // NewID returns a random odd number, and so never 0, for a token or a generation.
-func NewID() uint64 { return rand.Uint64() | 1 }
+func NewID() uint64 { return random.Uint64() | 1 }
 
 // Placeholder returns a record that means the same as no record, but has a revision to swap against.
 func Placeholder() []byte { return begin(kindPlaceholder, 0).seal() }
@@ -44,8 +44,8 @@ func Placeholder() []byte { return begin(kindPlaceholder, 0).seal() }
 // begin starts a record under a new revision.
 func begin(k kind, dataLen int) *coder {
 	buf := make([]byte, 0, 192+dataLen)
-	buf = binary.LittleEndian.AppendUint64(buf, rand.Uint64())
-	buf = binary.LittleEndian.AppendUint64(buf, rand.Uint64())
+	buf = binary.LittleEndian.AppendUint64(buf, random.Uint64())
+	buf = binary.LittleEndian.AppendUint64(buf, random.Uint64())
 	return &coder{buf: append(buf, Format, byte(k))}
 }
 

@@ -1,11 +1,11 @@
 package record
 
 import (
-	"math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/random"
 )
 
 const (
@@ -46,7 +46,7 @@ func (f Failure) Next(now clock.Unix, text string, retryAfter time.Duration) Fai
 		next.Wait = retryAfter
 	case next.Count > 1:
 		wait := min(firstBackoff<<min(next.Count-2, 16), lastBackoff)
-		next.Wait = wait - rand.N(wait/4)
+		next.Wait = wait - random.N(wait/4)
 	}
 	return next
 }

@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	"github.com/corral/corral/internal/roundtrip"
 )
 
@@ -107,9 +105,6 @@ func TestWhatComesBackIsNotReported(t *testing.T) {
 	}{time.Now(), netip.IPv6Loopback(), big.NewInt(7), *big.NewInt(0), secret{"x"}, []byte("{ }"), []byte{255}, []int{}})
 	check(t, map[time.Time]secret{time.Now(): {"x"}})
 	check(t, struct{ time.Time }{time.Now()})
-	message := durationpb.New(time.Second)
-	_ = message.String() // which fills in its unexported state
-	check(t, message)
 }
 
 func BenchmarkChanges(b *testing.B) {

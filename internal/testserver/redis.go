@@ -21,24 +21,25 @@ func Redis(tb testing.TB, args ...string) *Server {
 	return start(tb, tb.TempDir(), redisSpec(Program(tb, "redis-server"), args))
 }
 
-// Valkey is [Redis] with valkey-server. Few systems package it, so its absence fails a test only when
-// CORRAL_TEST_VALKEY is "required".
+// Valkey is [Redis] with valkey-server. It makes the test a [Long] one.
 func Valkey(tb testing.TB, args ...string) *Server {
 	tb.Helper()
-	return start(tb, tb.TempDir(), redisSpec(program(tb, "valkey-server", "CORRAL_TEST_VALKEY"), args))
+	Long(tb)
+	return start(tb, tb.TempDir(), redisSpec(Program(tb, "valkey-server"), args))
 }
 
-// Redis6 is [Redis] with a server of version 6.2, which must be on the path as redis6-server. Its absence fails a test
-// only when CORRAL_TEST_REDIS6 is "required".
+// Redis6 is [Redis] with a server of version 6.2, which must be on the path as redis6-server. It makes the test a
+// [Long] one.
 func Redis6(tb testing.TB, args ...string) *Server {
 	tb.Helper()
-	return start(tb, tb.TempDir(), redisSpec(program(tb, "redis6-server", "CORRAL_TEST_REDIS6"), args))
+	Long(tb)
+	return start(tb, tb.TempDir(), redisSpec(Program(tb, "redis6-server"), args))
 }
 
 // A Starter is [Redis], [Redis6] or [Valkey].
 type Starter func(tb testing.TB, args ...string) *Server
 
-// OnEachRedis runs test on Redis, Redis 6 and Valkey, in parallel.
+// OnEachRedis runs test on Redis and, as [Long] tests, on Redis 6 and Valkey, in parallel.
 func OnEachRedis(t *testing.T, test func(*testing.T, Starter)) {
 	t.Parallel()
 	for name, start := range map[string]Starter{"redis": Redis, "redis6": Redis6, "valkey": Valkey} {

@@ -51,6 +51,14 @@ type spec struct {
 	quit os.Signal
 }
 
+// Long skips a test unless scripts/test-long runs it, which sets CORRAL_TEST_LONG.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("CORRAL_TEST_LONG") == "" {
+		tb.Skip("for scripts/test-long")
+	}
+}
+
 // Program returns the path of an installed program.
 func Program(tb testing.TB, name string) string {
 	tb.Helper()

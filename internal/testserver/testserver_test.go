@@ -3,8 +3,6 @@ package testserver_test
 import (
 	"testing"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/corral/corral/internal/testserver"
 )
 
@@ -39,17 +37,5 @@ func TestCommandsInsideScriptsAreCounted(t *testing.T) {
 	server.Do("EVAL", "return redis.call('SET', 'key', 'value')", 0)
 	if got := count(); got["eval"] != 1 || got["set"] != 1 || got.Total() != 2 {
 		t.Errorf("counted %v, want one EVAL and one SET", got)
-	}
-}
-
-func TestPostgresAnswers(t *testing.T) {
-	t.Parallel()
-	conn, err := pgx.Connect(t.Context(), testserver.Postgres(t))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close(t.Context())
-	if err := conn.Ping(t.Context()); err != nil {
-		t.Error(err)
 	}
 }

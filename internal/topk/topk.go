@@ -6,10 +6,11 @@ package topk
 
 import (
 	"math"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/corral/corral/internal/random"
 )
 
 const (
@@ -44,7 +45,7 @@ type Row[K comparable] struct {
 
 // Read counts a read.
 func (t *Tracker[K]) Read(key K) {
-	if skip := t.skip.Load(); rand.Uint32()&skip == 0 {
+	if skip := t.skip.Load(); uint32(random.Uint64())&skip == 0 {
 		t.sample(key, skip+1)
 	}
 }

@@ -4,6 +4,7 @@
 package memcachestore
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -13,7 +14,6 @@ import (
 	"strconv"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/corral/corral/store"
 )
@@ -111,7 +111,7 @@ func (s *Store) eachServer(ctx context.Context, n int, keyOf func(int) string, u
 		server := s.serverOf(keyOf(i))
 		places[server] = append(places[server], i)
 	}
-	var group errgroup.Group
+	errs := make(chan error, len(places))
 	for server, indexes := range places {
 		call := func() error {
 			for chunk := range slices.Chunk(indexes, maxPipelined) {
@@ -124,7 +124,11 @@ func (s *Store) eachServer(ctx context.Context, n int, keyOf func(int) string, u
 		if len(places) == 1 { // as a rule
 			return call()
 		}
-		group.Go(call)
+		go func() { errs <- call() }()
 	}
-	return group.Wait()
+	var first error
+	for range places {
+		first = cmp.Or(first, <-errs)
+	}
+	return first
 }

@@ -43,7 +43,7 @@ func layoutOf(client redis.UniversalClient) layout {
 	switch client := client.(type) {
 	case singleClient:
 		options := client.Options()
-		if options.ClientSideCache == nil && options.ClientSideCacheConfig == nil {
+		if !cachesReplies(options) {
 			l.onlyGetex, l.optional = false, getex|mget|getrange
 		}
 		l.single = true
@@ -53,7 +53,7 @@ func layoutOf(client redis.UniversalClient) layout {
 		}
 		l.shard = func(string) string { return addr }
 	case clusterClient:
-		if options := client.Options(); !options.ReadOnly && options.ClientSideCacheConfig == nil {
+		if options := client.Options(); !options.ReadOnly && !cachesReplies(options) {
 			l.onlyGetex, l.optional = false, getrange // a demoted primary redirects reads by itself
 		}
 		// The client's own table of slots is the one that routes calls, and follows every redirection.

@@ -33,6 +33,7 @@ func (s *Store) send(ctx context.Context, cmds []redis.Cmder) error {
 	return nil
 }
 
+// noRetry needs go-redis 9.19, and is why the module requires no older one.
 type noRetry struct{ redis.Cmder }
 
 func (noRetry) NoRetry() bool { return true }
@@ -45,10 +46,7 @@ func onReplica(cmd redis.Cmder) bool {
 // pooled returns how many connections the client has for commands.
 func (s *Store) pooled() uint32 {
 	stats := s.client.PoolStats()
-	if stats.PipelineStats == nil {
-		return stats.TotalConns
-	}
-	return stats.TotalConns + stats.PipelineStats.TotalConns
+	return stats.TotalConns + pipelineConns(stats)
 }
 
 func (s *Store) roundTrip(ctx context.Context, cmds []redis.Cmder) error {

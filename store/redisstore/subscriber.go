@@ -2,12 +2,12 @@ package redisstore
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/store"
 )
 
@@ -72,7 +72,7 @@ func (s *subscriber) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-time.After(pause/2 + random.N(pause/2)):
 			pause = min(2*pause, maxPause)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -78,7 +79,7 @@ func TestAWorkingServerThatWillNotWriteRefuses(t *testing.T) {
 func TestAReplicaAndADeadServerGiveErrors(t *testing.T) {
 	testserver.OnEachRedis(t, func(t *testing.T, start testserver.Starter) {
 		server := start(t)
-		s := open(t, dial(t, server.URL()+"?max_retries=-1&dialer_retries=1", nil))
+		s := open(t, dial(t, server.URL()+"?max_retries=-1", nil))
 		swaps := []store.Swap{write("k", nil, newValue())}
 		server.Demote()
 		if results, err := s.Swap(t.Context(), swaps); !redis.IsReadOnlyError(err) {
@@ -164,15 +165,22 @@ func TestReadsBypassTheClientsOwnCache(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	s := open(t, dial(t, server.URL(), func(o *redis.Options) {
-		o.ClientSideCacheConfig = &redis.ClientSideCacheConfig{}
+		config := reflect.ValueOf(o).Elem().FieldByName("ClientSideCacheConfig")
+		if !config.IsValid() {
+			t.Skipf("go-redis %s has no cache of its own", redis.Version())
+		}
+		config.Set(reflect.New(config.Type().Elem()))
 	}))
 	server.Do("SET", "k", "v")
 	count := testserver.CountCommands(server)
 	for range 5 {
-		wantValue(t, s, "k", []byte("v"))
+		values, err := s.Get(t.Context(), []string{"other", "k"})
+		if err != nil || string(values[1]) != "v" {
+			t.Fatalf("Get gave %q and error %v", values, err)
+		}
 	}
-	if got := count(); got["getex"] != 5 {
-		t.Errorf("5 reads reached the server as %v", got)
+	if got := count(); got["getex"] != 10 {
+		t.Errorf("5 reads of 2 keys reached the server as %v", got)
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
+	"github.com/corral/corral/internal/goroutines"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 )
@@ -158,7 +158,7 @@ func TestStopAndCloseLeaveNothingAndDoNotWaitForAFrozenServer(t *testing.T) {
 	if err := client.Ping(t.Context()).Err(); err != nil {
 		t.Fatal(err)
 	}
-	before := goleak.IgnoreCurrent()
+	before := goroutines.Running()
 
 	stopped, closed := open(t, client), open(t, client)
 	w := watch(t, stopped, "topic")
@@ -168,14 +168,14 @@ func TestStopAndCloseLeaveNothingAndDoNotWaitForAFrozenServer(t *testing.T) {
 	w.stop()
 	closed.Close()
 	watch(t, closed, "topic")
-	goleak.VerifyNone(t, before)
+	testserver.Must(t, before.AwaitOnly(maxWait)) // while the server is still frozen
 
 	// This one is caught in go-redis's handshake, which here has no timeout: to wait for it would be to hang.
 	connecting := watch(t, stopped, "topic")
 	connecting.wantSilence(100 * time.Millisecond)
 	connecting.stop()
 	server.Thaw()
-	testserver.Await(t, "the goroutines to end", func() bool { return goleak.Find(before) == nil })
+	testserver.Must(t, before.AwaitOnly(maxWait))
 	connecting.wantSilence(time.Millisecond)
 
 	if err := client.Ping(t.Context()).Err(); err != nil {

@@ -3,10 +3,13 @@
 package costtest
 
 import (
+	"context"
+	"math/rand/v2"
 	"strconv"
 	"testing"
 	"time"
 
+	"github.com/corral/corral"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
@@ -55,5 +58,26 @@ func TestHeadInUseOutlastsEviction(t *testing.T) {
 				t.Error("want the head kept through many evictions")
 			}
 		})
+	}
+}
+
+func TestBusiestKeysAreNotEvicted(t *testing.T) {
+	c, err := corral.New(corral.Options[uint64, int]{MaxEntries: 1000, TTL: time.Hour})
+	must(t, err)
+	defer c.Close()
+	keys, reloads := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, 20_000), -200
+	for range 300_000 {
+		_, err := c.Get(t.Context(), keys.Uint64(), func(_ context.Context, key uint64) (int, error) {
+			if key < 200 {
+				reloads++
+			}
+			return 0, nil
+		})
+		must(t, err)
+	}
+	// otter by itself evicts them about 150 times, and ten times as often if it sees only a sample of their reads.
+	t.Logf("the 200 busiest keys were loaded again %d times", reloads)
+	if reloads > 800 {
+		t.Error("want 800 at most")
 	}
 }

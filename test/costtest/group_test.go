@@ -12,10 +12,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/seeded"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
@@ -122,7 +122,7 @@ func TestDeleteOfASourceCostsTheSameFor10And100000Dependents(t *testing.T) {
 // Each of 50 pages is read about twice a second for two minutes, lasts 10 s, and takes 100 ms to build.
 func TestDeletesOfOtherKeysCostAValueWith20SourcesFewLoads(t *testing.T) {
 	loads := func(sourcesOf func(string) []string) (n int) {
-		synctest.Test(t, func(t *testing.T) {
+		seeded.Test(t, func(t *testing.T) {
 			const length = 2 * time.Minute
 			shared := &stallingStore{Store: memstore.New()}
 			reader := newShop(t, shared, 10*time.Second, 100*ms, sourcesOf)

@@ -15,11 +15,11 @@ import (
 // These tests count round trips, and hold them to what would fit the time allowed even if none overlapped.
 
 func TestDeleteOf1000KeysOnASlowLinkTakesFewRoundTrips(t *testing.T) {
-	const roundTrip, allowed = 15 * ms, 3 * time.Second
+	const roundTrip, allowed = 15 * ms, 250 * ms // the default StoreTimeout
 	server, keys, o := testserver.Memcached(t), numbered("k", 1000), originOf(200)
 	other := newNode(t, connect.Store(t, server.URL()), options{StoreTimeout: patient})
 	o.read(t, other, keys)
-	node, link := newLinkedNode(t, server, options{})
+	node, link := newLinkedNode(t, server, options{StoreTimeout: patient})
 	link.Shape(roundTrip, 0)
 
 	began := time.Now()

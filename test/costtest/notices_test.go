@@ -78,9 +78,9 @@ func TestLoadsOfOtherKeysLeaveNearCopiesAlone(t *testing.T) {
 	loadEach(t, []*cache{newNode(t, connect.Store(t, server.URL()), opts)}, numbered("other", 10_000), o)
 	_, after := link.Bytes()
 	asked := fromStore()
-	t.Logf("during 10,000 loads elsewhere the node received %s; then %d of its %d copies needed the store",
-		megabytes(after-before), asked, len(held))
-	if asked > 0 {
-		t.Error("want none")
+	t.Logf("during 10,000 loads elsewhere the node received %d bytes; then %d of its %d copies needed the store",
+		after-before, asked, len(held))
+	if after-before >= 10_000 || asked > 0 {
+		t.Error("want under 10 KB, and none")
 	}
 }

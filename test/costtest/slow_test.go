@@ -9,9 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/corral/corral/internal/seeded"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
 )
@@ -54,11 +54,13 @@ func (s *stallingStore) Swap(ctx context.Context, swaps []store.Swap) ([]store.R
 }
 
 func TestCallersWhoLeftDoNotHoldUpALiveOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const perSecond, leaveAfter, seconds = 5000, 50 * ms, 10
+	seeded.Test(t, func(t *testing.T) {
+		// The odd nanoseconds keep callers, their deadlines and the store's answers from falling due together. Go would
+		// take those in a random order.
+		const perSecond, leaveAfter, seconds = 5000, 50*ms + 1009, 10
 		shared, o, warm := memstore.New(), originOf(200), numbered("warm", seconds)
 		o.read(t, newNode(t, shared, options{}), warm)
-		slow := &slowStore{Store: shared, takes: 200 * ms}
+		slow := &slowStore{Store: shared, takes: 200*ms + 7}
 		node := newNode(t, slow, options{})
 		o.read(t, node, []string{"first"}) // a node's first read also waits for the head
 

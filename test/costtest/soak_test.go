@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/seeded"
+	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
 )
@@ -112,9 +114,10 @@ func growRuntime(goroutines int) {
 }
 
 func TestSoakEndsWithHeapAndGoroutinesWhereTheyBegan(t *testing.T) {
+	testserver.Long(t)
 	const keys, perSecond = 20_000, 2000 // the usual
 	const allowed = 2_000_000            // bytes, for six caches
-	synctest.Test(t, func(t *testing.T) {
+	seeded.Test(t, func(t *testing.T) {
 		s := &stallingStore{Store: memstore.New()}
 		caches := append(soakNode(t, s), soakNode(t, s)...)
 		growRuntime(30_000)

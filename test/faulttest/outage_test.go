@@ -6,11 +6,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/seeded"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
@@ -112,7 +112,7 @@ func (f *freezer) Swap(_ context.Context, swaps []store.Swap) ([]store.Result, e
 }
 
 func TestFrozenStoreHoldsNobodyPastTwoStoreTimeouts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	seeded.Test(t, func(t *testing.T) {
 		s := &freezer{Store: memstore.New()}
 		var thaw func()
 		o := rideOut(t, func() store.Store { return s }, func() { thaw = s.freeze() }, func() { thaw() })

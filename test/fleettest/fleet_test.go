@@ -29,8 +29,8 @@ type (
 	loader = func(context.Context, string) (string, error)
 )
 
-// scaled returns n, or a twentieth under the race detector, where the full size takes minutes. .ci/run runs the tests
-// that use it both ways.
+// scaled returns n, or a twentieth under the race detector, where the full size takes minutes. scripts/test-long runs
+// the tests at full size.
 func scaled(n int) int {
 	build, _ := debug.ReadBuildInfo()
 	if slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

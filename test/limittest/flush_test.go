@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/flushmodel"
+	"github.com/corral/corral/internal/testserver"
 )
 
 // A flush is a run of the flush model, and what it must show.
@@ -24,6 +25,7 @@ type flush struct {
 	sigma        float64 // of the logarithm of a query's work
 	batches      bool
 	wire         wire
+	long         bool // it is left to scripts/test-long
 
 	answered float64 // at least
 	atOnce   int     // at most, if set
@@ -33,16 +35,19 @@ var redisLike, memcachedLike = wire{roundTrip: time.Millisecond}, wire{roundTrip
 
 var flushes = []flush{
 	{name: "16 loads", loads: 16, answered: 0.92, atOnce: 16},
-	{name: "16 loads, 80 nodes", nodes: 80, loads: 16, answered: 0.92, atOnce: 16},
+	{name: "16 loads, 80 nodes", long: true, nodes: 80, loads: 16, answered: 0.92, atOnce: 16},
 	{name: "16 loads, 80 nodes, 1 ms away", nodes: 80, loads: 16, wire: redisLike, answered: 0.92, atOnce: 16},
-	{name: "16 loads, 80 nodes, no pushes", nodes: 80, loads: 16, wire: memcachedLike, answered: 0.91, atOnce: 16},
+	{
+		name: "16 loads, 80 nodes, no pushes", long: true,
+		nodes: 80, loads: 16, wire: memcachedLike, answered: 0.91, atOnce: 16,
+	},
 	{name: "16 loads in batches", loads: 16, batches: true, answered: 0.99, atOnce: 16},
-	{name: "16 loads in batches, 80 nodes", nodes: 80, loads: 16, batches: true, answered: 0.99, atOnce: 16},
+	{name: "16 loads in batches, 80 nodes", long: true, nodes: 80, loads: 16, batches: true, answered: 0.99, atOnce: 16},
 	{name: "found, in batches", batches: true, answered: 0.99},
 	{name: "found, 4 cores", cores: 4, answered: 0.62},
 	{name: "found, 16 cores", answered: 0.90},
 	{name: "found, 200 cores", cores: 200, answered: 0.99},
-	{name: "found, 80 nodes, 1 ms away", nodes: 80, wire: redisLike, answered: 0.90},
+	{name: "found, 80 nodes, 1 ms away", long: true, nodes: 80, wire: redisLike, answered: 0.90},
 	{name: "found, log-normal times", sigma: 1, answered: 0.85},
 	{name: "2 on each node", eachNode: 2, answered: 0.88, atOnce: 16},
 }
@@ -54,6 +59,9 @@ func TestTheOriginStaysUpThroughAFlush(t *testing.T) {
 }
 
 func (f flush) run(t *testing.T) {
+	if f.long {
+		testserver.Long(t)
+	}
 	origin := flushmodel.NewOrigin(cmp.Or(f.cores, flushmodel.Cores))
 	var queries flushmodel.Gauge
 	query := func(ctx context.Context, key, keys int) error {
@@ -121,6 +129,7 @@ func watchBystander(origin *flushmodel.Origin, d time.Duration) func() flushmode
 }
 
 func TestTenTimesTheCapacityKeepsTheOriginAtUsefulWork(t *testing.T) {
+	testserver.Long(t)
 	const cores, capacity = 4, 100 // queries a second
 	for name, c := range map[string]struct{ nodes, loads int }{
 		"one node": {1, cores}, "8 nodes": {8, cores}, "8 nodes that find the limit": {8, 0},

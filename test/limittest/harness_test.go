@@ -11,11 +11,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/flushmodel"
+	"github.com/corral/corral/internal/seeded"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
@@ -217,10 +217,10 @@ func peakOver(d time.Duration, g *flushmodel.Gauge) int {
 	return g.TakePeak()
 }
 
-// bubble runs f under synctest. Time stops when f and its cleanups end, so it first lets calls on their way arrive.
+// bubble runs f as a seeded test. Time stops when f and its cleanups end, so it first lets calls on their way arrive.
 func bubble(t *testing.T, f func(*testing.T)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	seeded.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Minute) })
 		f(t)
 	})

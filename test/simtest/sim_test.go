@@ -12,11 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 )
 
 var (
-	seedsFlag    = flag.Uint64("seeds", defaultSeeds, "how many seeds to simulate")
+	seedsFlag    = flag.Uint64("seeds", 200, "how many seeds to simulate")
 	seedFlag     = flag.Uint64("seed", 1, "the first seed")
 	failuresFlag = flag.Int("failures", 5, "after how many failing seeds to stop")
 	promiseFlag  = flag.Int("promise", 0, "the one promise to check, or 0 for all")
@@ -37,6 +38,8 @@ func TestSimulatedFleetKeepsItsPromises(t *testing.T) {
 	for ; seed < *seedFlag+*seedsFlag && failures < *failuresFlag; seed++ {
 		var s *sim
 		synctest.Test(t, func(t *testing.T) {
+			restore := random.Seed(seed)
+			t.Cleanup(restore)
 			s = newSim(t, seed)
 			s.run()
 		})
@@ -51,8 +54,8 @@ func TestSimulatedFleetKeepsItsPromises(t *testing.T) {
 	t.Logf("%d seeds: %+v", seed-*seedFlag, total)
 }
 
-// A sim is one run. Its seed fixes the plan, the calls and the dice of each wire. The Go scheduler and the cache's own
-// random numbers still vary, so a failure may take some replays to come again.
+// A sim is one run. Its seed fixes the plan, the calls, the dice of each wire and the cache's own random numbers. The Go
+// scheduler still varies, so a failure may take some replays to come again.
 type sim struct {
 	history
 	t    *testing.T

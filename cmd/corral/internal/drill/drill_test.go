@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/flushmodel"
+	"github.com/corral/corral/internal/seeded"
 )
 
 // small returns a drill with a request every 10 ms, none of them due just as a load ends.
@@ -43,7 +43,7 @@ func mustRun(t *testing.T, config Config) *Report {
 // simulate runs a drill on a simulated clock, where nothing but the scenario can go wrong.
 func simulate(t *testing.T, config Config) (results []Result) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	seeded.Test(t, func(t *testing.T) {
 		report := mustRun(t, config)
 		if len(report.Warnings) > 0 {
 			t.Errorf("warnings: %q", report.Warnings)
@@ -194,7 +194,7 @@ func TestStoreDownCostsALoadPerNodeAndNoError(t *testing.T) {
 }
 
 func TestOnlyLightTrialsOnAModelRunSideBySide(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	seeded.Test(t, func(t *testing.T) {
 		for _, scenario := range []string{"expiry", "cold"} {
 			config := small(t, scenario, corral.Lock, corral.Auto)
 			config.Duration = time.Second
@@ -219,7 +219,7 @@ func TestOnlyLightTrialsOnAModelRunSideBySide(t *testing.T) {
 
 func TestEveryScenarioEndsAtOnceWhenInterrupted(t *testing.T) {
 	for _, scenario := range Scenarios {
-		synctest.Test(t, func(t *testing.T) {
+		seeded.Test(t, func(t *testing.T) {
 			const after = 4 * time.Second // in the midst of each fault
 			interrupted, start := errors.New("interrupted"), time.Now()
 			ctx, cancel := context.WithTimeoutCause(t.Context(), after, interrupted)

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/seeded"
 	"github.com/corral/corral/store/memstore"
 )
 
@@ -54,7 +54,7 @@ func countsOf(r Result) counts { return counts{r.Loads, r.PeakLoads, r.Waited, r
 
 // throughCaches sends the requests through real caches on one store.
 func throughCaches(t *testing.T, requests []request, c Config) (got counts) {
-	synctest.Test(t, func(t *testing.T) {
+	seeded.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
 		running, began := 0, time.Now()
 		load := func(key string, took time.Duration) (string, error) {
@@ -148,7 +148,6 @@ func TestCountsAgreeWithRealCaches(t *testing.T) {
 		{strategy: AutoWarm, nodes: 8, loadTime: 50 * ms, keepWarm: 1000 * ms, tolerance: 0.05},
 	} {
 		t.Run(fmt.Sprint(test.strategy, "/", test.nodes, "/", test.ttl, "/", test.keepWarm), func(t *testing.T) {
-			t.Parallel()
 			requests := skewedTraffic(1, 4000)
 			if test.tolerance > 0 { // the caches draw their own random numbers, so the counts have to be large
 				requests = skewedTraffic(1, 16_000)

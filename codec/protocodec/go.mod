@@ -1,0 +1,10 @@
+module github.com/corral/corral/codec/protocodec
+
+go 1.26.0
+
+require (
+	github.com/corral/corral v0.0.0-20261230011012-d7a5376868f9
+	google.golang.org/protobuf v1.36.12
+)
+
+require github.com/maypok86/otter/v2 v2.4.0 // indirect

@@ -1,0 +1,10 @@
+module github.com/corral/corral/codec/zstdcodec
+
+go 1.26.0
+
+require (
+	github.com/klauspost/compress v1.21.0
+	github.com/corral/corral v0.0.0-20261230011012-d7a5376868f9
+)
+
+require github.com/maypok86/otter/v2 v2.4.0 // indirect

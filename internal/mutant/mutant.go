@@ -1,0 +1,26 @@
+// Package mutant names the safeguards that the simulation takes out, one at a time, to show that it can fail.
+//
+// Code asks [Without] just where the safeguard acts. In an ordinary build the answer is the constant false, and the
+// compiler drops the branch. Under the build tag "mutants", the environment says which safeguard is out.
+package mutant
+
+// A Safeguard is something that a promise depends on.
+type Safeguard string
+
+// Env is the environment variable that names the safeguard to take out.
+const Env = "CORRAL_MUTANT"
+
+// The safeguards. test/simtest says which promise each one keeps.
+const (
+	LeaseRenewal     Safeguard = "lease-renewal"       // a holder renews its lease while it loads
+	NewLoadOnRefresh Safeguard = "new-load-on-refresh" // a Refresh does not take the result of an earlier load
+	Fence            Safeguard = "fence"               // a load commits only in the era that it claimed
+	LateJoinerRule   Safeguard = "late-joiner-rule"    // a caller takes only an answer confirmed after it arrived
+	SlotLending      Safeguard = "slot-lending"        // a loader lends its slot to the loads that it waits for
+	EndOfKeepWarm    Safeguard = "end-of-keep-warm"    // a key that nobody reads is no longer refreshed
+	OneHolderPerSlot Safeguard = "one-holder-per-slot" // a process does not take a slot that another holds
+	Sources          Safeguard = "sources"             // what a loader reads is a source of its value
+	InheritedSources Safeguard = "inherited-sources"   // so are the sources of what it reads
+	ConfirmedSources Safeguard = "confirmed-sources"   // a loader's read asks the store, even with a near copy
+	EvictedIsChanged Safeguard = "evicted-is-changed"  // a missing tag or source record counts as an invalidation
+)

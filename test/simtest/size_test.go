@@ -1,5 +1,0 @@
-//go:build !race
-
-package simtest
-
-const defaultSeeds, raceDetector = 500, false
