@@ -54,8 +54,8 @@ func TestSimulatedFleetKeepsItsPromises(t *testing.T) {
 	t.Logf("%d seeds: %+v", seed-*seedFlag, total)
 }
 
-// A sim is one run. Its seed fixes the plan, the calls, the dice of each wire and the cache's own random numbers. The Go
-// scheduler still varies, so a failure may take some replays to come again.
+// A sim is one run. Its seed fixes the plan, the calls, the dice of each wire and the cache's own random numbers. The
+// Go scheduler still varies, so a failure may take some replays to come again.
 type sim struct {
 	history
 	t    *testing.T
