@@ -3,6 +3,10 @@
 root_module=github.com/corral/corral
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/corral-ci
 
+# Without -trimpath, Go's build cache is of no use to a checkout in another directory.
+GOFLAGS="$(go env GOFLAGS) -trimpath"
+export GOFLAGS
+
 # modules prints the directory of each module.
 modules() {
 	git ls-files -- go.mod '*/go.mod' | xargs -n 1 dirname
