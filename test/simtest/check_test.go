@@ -150,7 +150,8 @@ func (s *sim) mayOverlap(a, b *load) bool {
 // outrun reports whether two loads on other nodes ended just before l, with a TTL so short that its node may have found
 // both results expired.
 func (s *sim) outrun(l *load) bool {
-	round, missed := s.plan.BatchWindow+2*s.plan.Latency, 0
+	window := max(s.plan.BatchWindow, 0) // a negative one is none
+	round, missed := window+2*s.plan.Latency, 0
 	for _, other := range s.loads {
 		if ago := l.start.at - other.end.at; other.key == l.key && other.by.node != l.by.node && 0 <= ago && ago < 8*round {
 			missed++
