@@ -26,6 +26,7 @@ type flush struct {
 	batches      bool
 	wire         wire
 	long         bool // it is left to scripts/test-long
+	exact        bool // its figure is within a point of its target
 
 	answered float64 // at least
 	atOnce   int     // at most, if set
@@ -35,10 +36,13 @@ var redisLike, memcachedLike = wire{roundTrip: time.Millisecond}, wire{roundTrip
 
 var flushes = []flush{
 	{name: "16 loads", loads: 16, answered: 0.92, atOnce: 16},
-	{name: "16 loads, 80 nodes", long: true, nodes: 80, loads: 16, answered: 0.92, atOnce: 16},
-	{name: "16 loads, 80 nodes, 1 ms away", nodes: 80, loads: 16, wire: redisLike, answered: 0.92, atOnce: 16},
+	{name: "16 loads, 80 nodes", nodes: 80, loads: 16, answered: 0.92, atOnce: 16},
 	{
-		name: "16 loads, 80 nodes, no pushes", long: true,
+		name: "16 loads, 80 nodes, 1 ms away", long: true, exact: true,
+		nodes: 80, loads: 16, wire: redisLike, answered: 0.92, atOnce: 16,
+	},
+	{
+		name: "16 loads, 80 nodes, no pushes", long: true, exact: true,
 		nodes: 80, loads: 16, wire: memcachedLike, answered: 0.91, atOnce: 16,
 	},
 	{name: "16 loads in batches", loads: 16, batches: true, answered: 0.99, atOnce: 16},
@@ -54,14 +58,21 @@ var flushes = []flush{
 
 func TestTheOriginStaysUpThroughAFlush(t *testing.T) {
 	for _, f := range flushes {
-		t.Run(f.name, func(t *testing.T) { bubble(t, f.run) })
+		t.Run(f.name, func(t *testing.T) {
+			if f.long {
+				testserver.Long(t)
+			}
+			run := func(t *testing.T) { bubble(t, f.run) }
+			if f.exact {
+				exactly(t, run)
+			} else {
+				run(t)
+			}
+		})
 	}
 }
 
 func (f flush) run(t *testing.T) {
-	if f.long {
-		testserver.Long(t)
-	}
 	origin := flushmodel.NewOrigin(cmp.Or(f.cores, flushmodel.Cores))
 	var queries flushmodel.Gauge
 	query := func(ctx context.Context, key, keys int) error {

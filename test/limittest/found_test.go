@@ -59,7 +59,9 @@ func wantLimit(t *testing.T, when string, n node, d time.Duration, least, most i
 	}
 }
 
-func TestTheFoundLimitFollowsTheOrigin(t *testing.T) {
+func TestTheFoundLimitFollowsTheOrigin(t *testing.T) { exactly(t, limitFollowsTheOrigin) }
+
+func limitFollowsTheOrigin(t *testing.T) {
 	aloneAndInAFleet(t, func(t *testing.T, join func(options) []node) {
 		origin, nodes := flushmodel.NewOrigin(16), join(options{})
 		overload(t, nodes, 100, origin, 5*flushmodel.QueryWork)

@@ -19,6 +19,7 @@ import (
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
+	"github.com/corral/corral/test/internal/exact"
 )
 
 type (
@@ -224,4 +225,15 @@ func bubble(t *testing.T, f func(*testing.T)) {
 		t.Cleanup(func() { time.Sleep(time.Minute) })
 		f(t)
 	})
+}
+
+// exactly runs a test whose figure is close to its bound, in the same way every time. WebAssembly has no race detector,
+// so a run that is to find races stays here.
+func exactly(t *testing.T, f func(*testing.T)) {
+	t.Helper()
+	if raceDetector() {
+		f(t)
+		return
+	}
+	exact.Test(t, f)
 }

@@ -1,3 +1,5 @@
+//go:build !unix
+
 package testserver
 
 import (
@@ -6,8 +8,8 @@ import (
 	"testing"
 )
 
-// Windows cannot send these, so a test that freezes a server fails there.
-const freeze, thaw = syscall.Signal(-1), syscall.Signal(-2)
+// These systems have no such signals, so a test that freezes a server fails there.
+const freeze, thaw = syscall.Signal(254), syscall.Signal(255)
 
 func holdForks() (release func()) { return func() {} }
 
