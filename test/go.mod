@@ -18,6 +18,7 @@ require (
 	github.com/corral/corral v0.0.0
 	github.com/corral/corral/codec/protocodec v0.0.0
 	github.com/corral/corral/codec/zstdcodec v0.0.0
+	github.com/tetratelabs/wazero v1.12.0
 	golang.org/x/sync v0.25.0
 	google.golang.org/protobuf v1.36.12
 )
@@ -37,7 +38,6 @@ require (
 	github.com/prometheus/common v0.74.0 // indirect
 	github.com/prometheus/procfs v0.23.0 // indirect
 	github.com/rs/xid v1.5.0 // indirect
-	github.com/tetratelabs/wazero v1.12.0 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/exp v0.0.0-20261121134650-e1094eeca1b5 // indirect
 	golang.org/x/mod v0.44.0 // indirect
