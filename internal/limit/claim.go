@@ -48,6 +48,8 @@ type claims struct {
 	held     []*claim       // in order of number
 	taking   int
 
+	holdingSince time.Time // when held last ceased to be empty
+
 	guess        int // where to look for a free slot: the last that was free, so that processes keep apart
 	collisions   int // in a row
 	guessAgainAt time.Time
@@ -114,6 +116,9 @@ func (f *fleet) took(c *claim, sent, now time.Time, won bool, err error) {
 		}
 	default:
 		f.timed(now.Sub(sent))
+		if len(f.held) == 0 {
+			f.holdingSince = now
+		}
 		c.since, c.renewed, f.guess, f.collisions = now, sent, c.number, 0
 		i, _ := f.position(c)
 		f.held = slices.Insert(f.held, i, c)

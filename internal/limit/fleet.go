@@ -98,7 +98,18 @@ func (f *fleet) lacking() int {
 
 func (f *fleet) crowded(now time.Time) bool { return now.Before(f.crowdedUntil) }
 
-func (f *fleet) ready(now time.Time) bool { return now.Before(f.freshUntil) }
+// ready reports whether the store has been heard from lately enough for a load to begin.
+//
+// A process with no queue makes no scans. Meanwhile the store may lose its slot, and another process take it. If a load
+// then joined the queue just before the running one ended, it would begin on that slot, beside the other's.
+func (f *fleet) ready(now time.Time) bool {
+	confirmed := later(f.lastScan, f.holdingSince)
+	reliesOnSlots := len(f.held) > 0 && f.alone == 0
+	if reliesOnSlots && now.Sub(confirmed) > confirmedFor+f.delay() {
+		return false
+	}
+	return now.Before(f.freshUntil)
+}
 
 func (f *fleet) spare() bool { return f.l.running < max(f.usable(), f.alone) }
 

@@ -18,6 +18,9 @@ const (
 	usualScan        = 50 * time.Millisecond
 	minScan, maxScan = 10 * time.Millisecond, 200 * time.Millisecond
 	aloneScan        = 100 * time.Millisecond
+	// confirmedFor is how long after a scan loads may begin on the slots that it showed. That is the usual time with the
+	// most jitter, so a process with a steady queue does not wait for its scans.
+	confirmedFor = usualScan * 3 / 2
 	// The time between checks of the slots that this process waits for, if the store sends no notices.
 	minCheck, maxCheck = 2 * time.Millisecond, 25 * time.Millisecond
 

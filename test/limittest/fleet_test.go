@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/flushmodel"
+	"github.com/corral/corral/internal/testserver"
 )
 
 const loadTime = 40 * time.Millisecond
@@ -193,6 +194,30 @@ func TestAfterAFlushTheCapIsBackOnceTheRunningLoadsEnd(t *testing.T) {
 			s.flushes.Add(1)
 			wantPeak(t, "just after a flush", peakOver(loadTime+100*time.Millisecond, &all), 4, 8)
 		}
+	})
+}
+
+// A node with no queue does not read the store, so it does not know that a flush has given its slot to another.
+func TestASlotThatWasLostDuringALoadIsNotUsedForTheNext(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s := newServer()
+		nodes := s.fleet(t, 2, corral.LimiterOptions{Loads: 1}, wire{roundTrip: 10 * time.Millisecond})
+		first, endFirst := context.WithCancel(t.Context())
+		go nodes[0].Get(t.Context(), newKey(), func(context.Context, int) (int, error) {
+			<-first.Done()
+			return 0, nil
+		})
+		time.Sleep(200 * time.Millisecond)
+		s.flushes.Add(1)
+		var later flushmodel.Gauge
+		keepBusy(t, nodes[1], 1, sleeping(time.Second, &later))
+		time.Sleep(200 * time.Millisecond)
+
+		// The first load ends when the next is in the queue, and before the store can have answered.
+		keepBusy(t, nodes[0], 1, sleeping(time.Second, &later))
+		testserver.Await(t, "a load in the queue", func() bool { return nodes[0].limiter.Stats().Queued == 1 })
+		endFirst()
+		wantPeak(t, "of those that began after the flush", peakOver(time.Second, &later), 1, 1)
 	})
 }
 
