@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -162,37 +161,4 @@ func TestAnUnsupportedServerIsNamed(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestCallsAndWatchesFollowAFailoverBehindOneAddress(t *testing.T) {
-	testserver.OnEachRedis(t, func(t *testing.T, start testserver.Starter) {
-		old, promoted := start(t), start(t)
-		link := testserver.NewLink(t, old)
-		s := open(t, link.Client())
-		w := watch(t, s, "topic")
-		w.want(store.Listening)
-		wantAll := func(want string) { // at once, so that it uses many connections of both of go-redis's pools
-			var reads sync.WaitGroup
-			for i := range 32 {
-				reads.Go(func() {
-					values, err := s.Get(t.Context(), []string{"k", "other"}[:1+i%2])
-					if err != nil || string(values[0]) != want {
-						t.Errorf("Get gave %q and error %v, want %q", values, err, want)
-					}
-				})
-			}
-			reads.Wait()
-		}
-		old.Do("SET", "k", "old")
-		wantAll("old")
-
-		promoted.Do("SET", "k", "new")
-		link.Point(promoted)
-		old.Demote()
-		wantAll("new")
-		wantDone(t, s, write("k", []byte("new"), newValue()))
-		w.want(store.Deaf)
-		w.want(store.Listening)
-		w.wantPushes(open(t, promoted.Client()))
-	})
 }

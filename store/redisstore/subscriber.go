@@ -78,8 +78,12 @@ func (s *subscriber) run(ctx context.Context) {
 	}
 }
 
-// listen returns when its connection breaks or stalls, or ctx ends.
+// listen returns when its connection breaks or stalls, the address moves, or ctx ends.
 func (s *subscriber) listen(ctx context.Context, retry bool) {
+	select {
+	case <-s.moved: // the address moved before this connection is made, so it will lead to the new server
+	default:
+	}
 	conn := connection{pubsub: s.hub.client.Subscribe(ctx), dial: ctx}
 	defer conn.pubsub.Close()
 	// A Cluster client subscribes on the primary of the topic's slot, which may be the server that died. Every server
