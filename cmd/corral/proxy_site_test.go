@@ -306,6 +306,27 @@ func TestAProxyStartsWithoutItsStoreAndUsesItOnceItIsBack(t *testing.T) {
 		"--store", wrong, "--start-without-store").wantFailure(t, "password")
 }
 
+// A barrier holds goroutines until a number of them wait, or until it is opened.
+type barrier struct {
+	missing atomic.Int64
+	opened  chan struct{}
+	open    func()
+}
+
+func newBarrier(n int64) *barrier {
+	b := &barrier{opened: make(chan struct{})}
+	b.missing.Store(n)
+	b.open = sync.OnceFunc(func() { close(b.opened) })
+	return b
+}
+
+func (b *barrier) wait() {
+	if b.missing.Add(-1) == 0 {
+		b.open()
+	}
+	<-b.opened
+}
+
 func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from /proc")
@@ -316,14 +337,18 @@ func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
 	t.Setenv(commandPath, command)
 	const clients, size, parts = 1000, 4 << 20, 16
 	part := bytes.Repeat([]byte("x"), size/parts)
-	var nearlyWhole sync.WaitGroup
-	nearlyWhole.Add(clients)
+	// No body begins until every request has arrived. Copying the bodies keeps this process so busy that a client could
+	// connect, and then miss the proxy's time limit for a request's header.
+	arrived, nearlyWhole := newBarrier(clients), newBarrier(clients)
 	f := startProxies(t, 1, func(w http.ResponseWriter, r *http.Request) {
+		slow := r.URL.RawQuery == ""
+		if slow {
+			arrived.wait()
+		}
 		w.Header().Set("Cache-Control", "max-age=60")
 		for i := range parts {
-			if i == parts-1 && r.URL.RawQuery == "" {
-				nearlyWhole.Done()
-				nearlyWhole.Wait()
+			if slow && i == parts-1 {
+				nearlyWhole.wait()
 			}
 			_, _ = w.Write(part) // the client notices what is missing
 		}
@@ -332,6 +357,9 @@ func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
 		f.get(t, 0, fmt.Sprint("/?", i))
 	}
 	sendEvery(0, clients, func(i int) {
+		// Only a client that failed can end before the barriers open, and the others must not wait for it.
+		defer arrived.open()
+		defer nearlyWhole.open()
 		response, err := f.open(0, fmt.Sprint("/", i))
 		if err != nil {
 			t.Error(err)
@@ -339,9 +367,12 @@ func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
 		}
 		defer response.Body.Close()
 		if got, err := io.Copy(io.Discard, response.Body); got != size || err != nil {
-			t.Errorf("got %d bytes, %v", got, err)
+			t.Errorf("request %d got %s, %d bytes, %v; header %v", i, response.Status, got, err, response.Header)
 		}
 	})
+	if t.Failed() {
+		t.Fatalf("the origin had %d requests, and the proxy logged:\n%s", f.requests.Load(), f.proxies[0].stderr.String())
+	}
 	f.proxies[0].wantPeakUnder(t, 400_000_000)
 	_, metrics := f.admin(t, 0, "/metrics", nil)
 	if !regexp.MustCompile(`reason="buffer-full"} 9\d\d\n`).MatchString(metrics) {
