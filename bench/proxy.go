@@ -93,6 +93,7 @@ func (b *testbed) corral(flags ...string) contender {
 	command(b.tb, "go", "build", "-C", "..", "-o", binary, "./cmd/corral")
 	return b.side("corral proxy", addr, daemon(b.tb, addr, binary, append([]string{
 		"proxy", "--origin", "http://" + b.origin, "--listen", addr, "--admin", "", "--store", b.redis.URL(),
+		"--name", "bench",
 	}, flags...)...))
 }
 

@@ -1,6 +1,10 @@
 package httpcache
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/corral/corral"
+)
 
 const (
 	// freeBytes of each body are outside the budget, so that large bodies cannot keep small ones from being cached.
@@ -38,6 +42,20 @@ func (b *budget) take(n int64, shared bool) bool {
 
 // admits reports whether slow clients have left room for one more response of this size.
 func (b *budget) admits(size int64) bool { return size <= smallBody || b.sending.Load() < b.maxSending }
+
+// tryToSend calls startSending, unless that would add a body to more than slow clients may hold. Hits get only half of
+// the room, so that they alone never keep new responses from being cached.
+func (b *budget) tryToSend(e *entry, outcome corral.Outcome) bool {
+	limit := b.maxSending
+	if outcome != corral.Loaded && outcome != corral.Shared {
+		limit /= 2
+	}
+	if len(e.Stored.Body) > smallBody && e.clients.Load() == 0 && b.sending.Load() >= limit {
+		return false
+	}
+	b.startSending(e)
+	return true
+}
 
 // startSending counts an entry's body, once for all its clients, until each has called stopSending.
 func (b *budget) startSending(e *entry) {

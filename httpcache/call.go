@@ -2,9 +2,7 @@ package httpcache
 
 import (
 	"bufio"
-	"cmp"
 	"context"
-	"log/slog"
 	"maps"
 	"net"
 	"net/http"
@@ -14,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -36,20 +35,24 @@ type hijacked struct {
 // A call is one run of the origin. The origin runs on its own goroutine, so that a load can read the start of a
 // response, find that it cannot be shared, and end, leaving the rest to a client.
 type call struct {
-	heads <-chan head // closed when the origin has returned
-	body  *body
+	key     httpformat.Key    // whose load made it
+	offered httprules.Codings // by its request
+	heads   <-chan head       // closed when the origin has returned
+	body    *body
 
 	head
 	err         error            // why there is no response
 	revalidated bool             // head and body are a stored response's, which the origin has confirmed
-	verbatim    bool             // the request was the client's own, and not generalized
+	verbatim    bool             // the request had the client's own method and conditions
+	overdue     bool             // it has outlasted its load, and the head is yet to be read
 	reason      httprules.Reason // why it is for one client alone
 	reader      *reader          // for that client
 }
 
-// startCall runs the origin, which finds outer in its response's header. It runs until it returns, or until its body is
-// unpinned and has no reader. The request's context lends only its values.
-func (x *exchange) startCall(r *http.Request, outer http.Header, refresh bool) *call {
+// startCall runs the origin, which finds what outer middleware set in its response's header. It runs until it returns,
+// or until its body is unpinned and has no reader. The request's context lends only its values.
+func (x *exchange) startCall(key httpformat.Key, r *http.Request, refresh bool) *call {
+	outer := x.outerHeader()
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	heads, body := make(chan head), newBody(&x.cache.budget, x.cache.opts.MaxBodyBytes, refresh, cancel)
 	w := &callWriter{r: r.Clone(ctx), ctx: ctx, heads: heads, body: body, outer: outer, header: make(http.Header)}
@@ -62,8 +65,7 @@ func (x *exchange) startCall(r *http.Request, outer http.Header, refresh bool) *
 			if p := recover(); p == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 				err = errBrokenBody
 			} else if p != nil {
-				cmp.Or(x.cache.opts.Logger, slog.Default()).ErrorContext(ctx, "httpcache: the origin panicked",
-					"panic", p, "stack", string(debug.Stack()))
+				x.cache.logger().ErrorContext(ctx, "httpcache: the origin panicked", "panic", p, "stack", string(debug.Stack()))
 			}
 			body.end(trailer, err)
 			close(heads)
@@ -72,7 +74,7 @@ func (x *exchange) startCall(r *http.Request, outer http.Header, refresh bool) *
 		w.WriteHeader(http.StatusOK)
 		trailer, err = w.trailer(), nil
 	}()
-	return &call{heads: heads, body: body}
+	return &call{key: key, offered: httprules.AcceptedCodings(r.Header["Accept-Encoding"]), heads: heads, body: body}
 }
 
 // readHead reads up to the final head, and passes on those before it.
@@ -100,6 +102,17 @@ func (h *head) isWhole(size int64) bool {
 	stated := h.Header.Get("Content-Length")
 	length, err := strconv.ParseInt(stated, 10, 64)
 	return stated == "" || !allowsBody(h.status) || (err == nil && length == size)
+}
+
+// keepForClient takes a call's body from its load, and keeps the rest of it for one client.
+func (c *call) keepForClient(reason httprules.Reason) {
+	c.reason = reason
+	if c.err != nil {
+		c.body.abort(c.err)
+	} else {
+		c.reader = c.body.open()
+	}
+	c.body.unpin()
 }
 
 // close gives up a response that was kept for one client. c may be nil.

@@ -1,13 +1,12 @@
 package httpcache
 
 import (
-	"bytes"
-	"encoding/gob"
 	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -16,9 +15,12 @@ import (
 //
 // Entries are shared between requests, and only their atomic fields ever change.
 type entry struct {
-	Stored stored
+	Stored httpformat.Response // the part that the fleet shares
 
-	validators httprules.Validators // worked out once, so that a hit parses nothing
+	// Worked out once, so that a hit parses nothing.
+	validators   httprules.Validators
+	encoding     httprules.Encoding
+	suitsCookies bool
 
 	rendered  atomic.Pointer[renderedHeader]
 	allowedBy atomic.Pointer[rules] // the last rules that were found to allow it
@@ -26,47 +28,41 @@ type entry struct {
 	clients   atomic.Int32          // to whom its body is being sent, if that is large
 }
 
-// stored is the part of an entry that the fleet shares. Its fields' names are stored.
-type stored struct {
-	Terms   httprules.Terms
-	Variant httprules.Variant
-	Tags    []string
-
-	Status int
-	Header http.Header
-	Body   []byte
-
-	// A stored response may lack the rest, so each field must be right at its zero value.
-
-	Added, Removed []string // with Header, an httprules.Edit
-	LengthAdded    bool     // Content-Length is the cache's
-	Pattern        string   // that a router put in the request
-	Loaded         time.Time
-	Reliance       reliance
-	HandlerTags    []string // those of Tags that are from corral.Tag
-	HasSources     bool     // its handler read values of the group
-	Void           bool     // of a marker: it says nothing of the URL, and is not kept
-}
-
-func (s *stored) edit() httprules.Edit {
-	return httprules.Edit{Header: s.Header, Added: s.Added, Removed: s.Removed}
-}
-
-func newEntry(s stored) *entry {
-	e := &entry{Stored: s, validators: httprules.ValidatorsOf(s.Header)}
+func newEntry(s httpformat.Response) *entry {
+	e := &entry{
+		Stored:       s,
+		validators:   httprules.ValidatorsOf(s.Header),
+		encoding:     httprules.EncodingOf(s.Header),
+		suitsCookies: httprules.SuitsCookies(s.Header),
+	}
 	if e.validators.Modified.IsZero() { // RFC 9111, section 4.3.2
 		e.validators.Modified = httprules.ParseDate(s.Header["Date"])
 	}
 	return e
 }
 
-func newMarker(t httprules.Terms) *entry { return newEntry(stored{Terms: t}) }
+func newMarker(t httprules.Terms) *entry { return newEntry(httpformat.Response{Terms: t}) }
+
+// newVoid returns the result of a load that has learned nothing that holds for other clients.
+func newVoid(reason httprules.Reason) *entry {
+	return newEntry(httpformat.Response{Terms: httprules.NotShared(reason), Void: true})
+}
 
 func (e *entry) isMarker() bool { return e.Stored.Terms.Verdict != httprules.Shareable }
 
+// isVariantOf reports whether a request agrees with the entry's own in the fields that the response varies by. Of
+// Accept-Encoding it is enough that the response's coding suits it.
 func (e *entry) isVariantOf(h http.Header) bool {
-	vary := e.Stored.Terms.Vary
-	return len(vary) == 0 || httprules.VariantOf(h, vary) == e.Stored.Variant
+	s := &e.Stored
+	if len(s.Terms.Vary) == 0 {
+		return true
+	}
+	accepted := httprules.AcceptedCodings(h["Accept-Encoding"])
+	if e.encoding.Serves(s.Offered, accepted) && httprules.VariantOf(h, s.Terms.Vary, s.Offered) == s.Variant {
+		return true
+	}
+	// The response does not vary by Accept-Encoding, or does not say what its load offered.
+	return accepted != s.Offered && httprules.VariantOf(h, s.Terms.Vary, accepted) == s.Variant
 }
 
 // mayStandIn reports whether the entry may still be served, if only because a load has failed.
@@ -76,7 +72,7 @@ func (e *entry) mayStandIn(now time.Time) bool {
 }
 
 // adapt turns an entry's terms into the engine's.
-func adapt(key cacheKey, e *entry, p *corral.Policy) {
+func adapt(key httpformat.Key, e *entry, p *corral.Policy) {
 	p.Tags = e.Stored.Tags // an empty marker has none, or each write to its URL would make readers wait again
 	if e.Stored.Void {
 		p.TTL = 0
@@ -87,13 +83,13 @@ func adapt(key cacheKey, e *entry, p *corral.Policy) {
 	p.TTL, p.StaleFor, p.StaleIfError = e.Stored.Terms.Windows()
 
 	// The next load needs its validators or, with credentials, the knowledge that this URL is shareable.
-	if httprules.ValidatorsOf(e.Stored.Header) != (httprules.Validators{}) || isCredentialed(key) {
+	if httprules.ValidatorsOf(e.Stored.Header) != (httprules.Validators{}) || key.IsAuthorized() {
 		p.KeepFor = keepFor
 	}
 }
 
 // sizeOf estimates the memory that an entry holds on to.
-func sizeOf(key cacheKey, e *entry) int {
+func sizeOf(key httpformat.Key, e *entry) int {
 	size := 1024 + len(key) + cap(e.Stored.Body)
 	add := func(texts ...string) {
 		for _, text := range texts {
@@ -106,24 +102,17 @@ func sizeOf(key cacheKey, e *entry) int {
 	}
 	add(e.Stored.Tags...)
 	add(e.Stored.Reliance.DroppedCookies...)
+	add(e.Stored.Reliance.Exempted...)
 	return size
 }
 
-// formatVersion changes only if stored gains a meaning that an earlier release would get wrong.
-const formatVersion = "http1"
-
-// codec uses gob because header values are bytes, which JSON would turn into UTF-8.
 type codec struct{}
 
-func (codec) Marshal(e *entry) ([]byte, error) {
-	var buf bytes.Buffer
-	err := gob.NewEncoder(&buf).Encode(&e.Stored)
-	return buf.Bytes(), err
-}
+func (codec) Marshal(e *entry) ([]byte, error) { return e.Stored.Marshal() }
 
 func (codec) Unmarshal(data []byte) (*entry, error) {
-	var s stored
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&s); err != nil {
+	s, err := httpformat.Unmarshal(data)
+	if err != nil {
 		return nil, err
 	}
 	return newEntry(s), nil

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -24,10 +25,23 @@ type exchange struct {
 	rules  *rules
 	origin http.Handler
 	w      http.ResponseWriter
-	sent   *http.Request // as it came; for the client's goroutine only
+	sent   *http.Request // as it came; only for whoever may write to w
+	method string
 	httprules.Traits
-	passRoute, cookieless bool
-	sentCookies           []string
+	passReason  httprules.Reason // why it passes whatever the cache holds, or ""
+	cookieless  bool             // its route has its cookies stripped
+	sentCookies []string
+	exempted    []string // what it has that would be a credential by default
+	partition   string
+
+	// In a partition neither of these is set, since its requests share as guests do.
+	cookied      bool // it still has a cookie
+	credentialed bool // it has another credential
+
+	topKey httpformat.Key // what it is counted under; set before the first fetch
+
+	// rest, if set, ends the response once serve has returned, and so holds on to no entry while a client is slow.
+	rest func()
 
 	waitContext waitContext
 
@@ -38,9 +52,10 @@ type exchange struct {
 	detached bool          // r is a copy, which stays good when the handler has returned
 	outer    http.Header   // a copy of what outer middleware set in w; made before anything is written to w
 
-	awaited  cacheKey // the key whose load the client is waiting for
-	listed   bool     // in that key's wait list
-	own      *call    // a response from that load, for this client alone
+	awaited  httpformat.Key // the key whose load the client is waiting for
+	listed   bool           // in that key's wait list
+	own      *call          // a response from that load, for this client alone
+	loadedAs string         // the Cache-Status of that load's result, if it was not simply stored
 	interim  []head
 	delivery *delivery // of a body that is being loaded
 }
@@ -51,48 +66,55 @@ type fetched struct {
 	err      error
 	own      *call // the response to the client's own load, if that is for nobody else; it must be relayed or closed
 	streamed bool  // the client has had its response while it waited, so the rest is of no use
+	loadedAs string
 }
 
 // fetch reads a key, loading it with this client's request if it falls to this client.
-func (x *exchange) fetch(key cacheKey) (f fetched) {
+func (x *exchange) fetch(key httpformat.Key, load func(context.Context, httpformat.Key) (*entry, error)) fetched {
 	if x.waitContext.x == nil {
 		x.waitContext = waitContext{x.r.Context(), x}
 	}
 	x.beginWait(key)
-	f.Result, f.err = x.cache.entries.Fetch(&x.waitContext, key, x.load)
-	hit := f.Outcome == corral.Hit || f.Outcome == corral.NearHit || f.Outcome == corral.StaleHit
-	own, delivery := x.endWait(!hit || f.Refreshing)
-	if delivery == nil {
-		f.own = own
-		return f
+	result, err := x.cache.entries.Fetch(&x.waitContext, key, load)
+	hit := result.Outcome == corral.Hit || result.Outcome == corral.NearHit || result.Outcome == corral.StaleHit
+	f, delivery := x.endWait(!hit || result.Refreshing)
+	if delivery != nil {
+		f.own.close()
+		x.finish(delivery)
+		return fetched{streamed: true}
 	}
-	own.close()
-	x.finish(delivery)
-	return fetched{streamed: true}
+	f.Result = result
+	f.err = err
+	return f
 }
 
-func (x *exchange) beginWait(key cacheKey) {
+func (x *exchange) beginWait(key httpformat.Key) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.awaited = key
 }
 
-// endWait ends a wait. After it the loader touches neither w nor the client's own request.
-func (x *exchange) endWait(loaderMayRun bool) (*call, *delivery) {
+// endWait ends a wait, and returns what the loader has left for the client. After it the loader touches neither w nor
+// the client's own request.
+func (x *exchange) endWait(loaderMayRun bool) (fetched, *delivery) {
 	x.mu.Lock()
 	if loaderMayRun && !x.detached {
-		x.r, x.detached = x.r.Clone(x.r.Context()), true
+		x.r = x.r.Clone(x.r.Context())
+		x.detached = true
 		x.copyOuter()
 	}
 	if x.listed {
 		x.cache.waiting.remove(x.awaited, x)
 	}
-	own, delivery := x.own, x.delivery
-	x.awaited, x.listed, x.own = "", false, nil
+	f, delivery := fetched{own: x.own, loadedAs: x.loadedAs}, x.delivery
+	x.awaited = ""
+	x.listed = false
+	x.own = nil
+	x.loadedAs = ""
 	x.mu.Unlock()
 
 	x.sendInterim()
-	return own, delivery
+	return f, delivery
 }
 
 // copyOuter sets x.outer, once. The caller holds mu.
@@ -102,16 +124,32 @@ func (x *exchange) copyOuter() {
 	}
 }
 
-// request returns a private copy of the client's request, and the header that outer middleware set for its response.
-func (x *exchange) request(ctx context.Context) (r *http.Request, outer http.Header) {
+// request returns a private copy of the client's request.
+func (x *exchange) request(ctx context.Context) *http.Request {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.r.Clone(ctx)
+}
+
+// outerHeader returns the header that outer middleware set for the response. It must not be changed.
+func (x *exchange) outerHeader() http.Header {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.copyOuter()
-	return x.r.Clone(ctx), x.outer
+	return x.outer
+}
+
+// describeLoad sets the Cache-Status for a load's result, if the client is waiting for key.
+func (x *exchange) describeLoad(key httpformat.Key, parameters string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.awaited == key {
+		x.loadedAs = parameters
+	}
 }
 
 // handOver gives the client a response that is for it alone, or closes it if the client is not waiting for key.
-func (x *exchange) handOver(key cacheKey, c *call) {
+func (x *exchange) handOver(key httpformat.Key, c *call) {
 	x.mu.Lock()
 	if x.awaited == key {
 		c, x.own = x.own, c
@@ -122,10 +160,10 @@ func (x *exchange) handOver(key cacheKey, c *call) {
 
 // queueInterim sends the client a 1xx response, if it is waiting for key. A client that does not read it holds up
 // neither the load nor those who share it.
-func (x *exchange) queueInterim(key cacheKey, h head) {
+func (x *exchange) queueInterim(key httpformat.Key, h head) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.awaited == key && x.delivery == nil && len(x.interim) < maxInterim && x.r.ProtoAtLeast(1, 1) {
+	if x.awaited == key && x.delivery == nil && len(x.interim) < maxInterim {
 		x.interim = append(x.interim, h)
 		go x.sendInterim()
 	}
@@ -141,11 +179,18 @@ func (x *exchange) sendInterim() {
 	x.mu.Unlock()
 
 	for _, interim := range queued {
-		h := x.w.Header()
-		final := maps.Clone(h)
-		interim.Apply(h)
-		x.w.WriteHeader(interim.status)
-		clear(h)
-		maps.Copy(h, final)
+		x.writeInterim(interim)
 	}
+}
+
+func (x *exchange) writeInterim(interim head) {
+	if !x.sent.ProtoAtLeast(1, 1) {
+		return
+	}
+	h := x.w.Header()
+	final := maps.Clone(h)
+	interim.Apply(h)
+	x.w.WriteHeader(interim.status)
+	clear(h)
+	maps.Copy(h, final)
 }

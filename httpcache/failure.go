@@ -3,7 +3,6 @@ package httpcache
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -20,30 +19,33 @@ type originError int
 
 func (e originError) Error() string { return "origin failed with status " + strconv.Itoa(int(e)) }
 
+var errTimeout = originError(http.StatusGatewayTimeout)
+
+// errRefused is a failed load that says nothing of other clients' requests, which go to the origin themselves.
+var errRefused = errors.New("origin refused one client")
+
+// isRefusal goes by the text, as statusOf does.
+func isRefusal(err error) bool { return strings.Contains(err.Error(), errRefused.Error()) }
+
 func isOutage(status int) bool { return slices.Contains(httprules.Outages, status) }
 
 // failureOf returns the error, if any, that a response which is not shareable makes of its load. A failure leaves the
 // previous response in place and makes the fleet back off; anything else replaces it with a marker.
 func (l *load) failureOf(c *call) error {
-	if c == nil {
-		return nil
-	}
 	if c.err != nil {
 		return originError(statusOf(c.err))
 	}
-	if wait := httprules.RetryAfter(l.x.responseOf(c.status, c.Header)); wait > 0 {
-		var err error = originError(http.StatusServiceUnavailable)
-		if c.status == http.StatusTooManyRequests {
-			err = fmt.Errorf("%w: %w", err, httprules.ErrRateLimited)
-		}
-		return corral.RetryAfter(err, wait)
+	response := l.responseOf(c.status, c.Header)
+	response.Credentialed = response.Credentialed || l.x.partition != "" // one tenant's rest is not the origin's
+	if wait := httprules.RetryAfter(response); wait > 0 {
+		return corral.RetryAfter(originError(http.StatusServiceUnavailable), wait)
 	}
 	switch c.status {
 	case http.StatusBadRequest, http.StatusRequestTimeout, http.StatusTooManyRequests,
 		http.StatusRequestHeaderFieldsTooLarge:
 		// These refuse the client whose request was used, and say nothing against the response that others are getting.
 		if l.previous != nil {
-			return originError(http.StatusServiceUnavailable)
+			return errRefused
 		}
 	}
 	if isOutage(c.status) {

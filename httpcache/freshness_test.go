@@ -258,7 +258,12 @@ func TestConditionsAndRangesAreJudgedForEachClient(t *testing.T) {
 					s.do(test.method, "/", test.fields...).wantStatus(test.status).wantBody(test.body)
 					s.get("/").wantStatus(200).wantBody("0123456789")
 					s.do(test.method, "/", test.fields...).wantStatus(test.status).wantBody(test.body)
-					if directives != "private" {
+					switch inPart := test.method == "HEAD" || (test.status != 200 && test.status != 304); {
+					case directives == "private":
+						s.wantRequests(3)
+					case inPart: // the client's own request, and then the whole
+						s.wantRequests(2)
+					default:
 						s.wantRequests(1)
 					}
 				})

@@ -4,18 +4,22 @@
 // stale-if-error (RFC 5861), Cache-Status (RFC 9211) and CDN-Cache-Control (RFC 9213). Requests for one URL share one
 // load, across every instance with the same Name on the same store, and a hot URL is refreshed before it expires.
 //
-// A response with Set-Cookie is never stored or shared. A request with Authorization or Cookie neither fills the cache
-// nor is served from it, unless the response says public or s-maxage. Name other credentials in
-// [Options.CredentialHeaders]. A response that depends on one that is in no header must say private.
+// A response with Set-Cookie is never stored or shared, nor is the response to a request with a cookie. Such a request
+// shares only public responses, which are loaded without its cookie. A request with another credential neither fills
+// the cache nor is served from it, unless the response says public or s-maxage. See [Options.CredentialHeaders] for what
+// counts as one, and [Options.Partition] for a service whose every request has one.
 package httpcache
 
 import (
+	"cmp"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/topk"
 )
 
@@ -34,12 +38,20 @@ const (
 type Cache struct {
 	opts    Options // as given to New; requests go by rules
 	rules   atomic.Pointer[rules]
-	entries *corral.Cache[cacheKey, *entry]
-	varied  variedSet
+	entries *corral.Cache[httpformat.Key, *entry]
 	waiting waitLists
 	budget  budget
 
-	top       topk.Tracker[cacheKey]
+	// varied has the URLs with requests for more than one variant. A request for one looks before it reads, because a
+	// read can start a refresh, and a refresh made with its headers would push another variant out.
+	varied keySet
+	// public has the URLs that have said public, which spares requests with a cookie a step once a response has gone.
+	public keySet
+	// tooSlow has the keys whose response came after LoadTimeout, and was cacheable or an error.
+	tooSlow keySet
+
+	logged    loggedNames
+	top       topk.Tracker[httpformat.Key]
 	notShared reasonCounts
 }
 
@@ -50,18 +62,21 @@ func New(opts Options) (*Cache, error) {
 		return nil, fmt.Errorf("httpcache: %w", err)
 	}
 	c := &Cache{opts: opts, notShared: newReasonCounts()}
-	c.budget.maxLoading, c.budget.maxSending = opts.MaxBufferBytes, opts.MaxBytes
-	c.waiting.clients, c.waiting.streams = map[cacheKey]map[*exchange]struct{}{}, map[cacheKey]*stream{}
+	c.budget.maxLoading = opts.MaxBufferBytes
+	c.budget.maxSending = opts.MaxBytes
+	c.waiting.clients = make(map[httpformat.Key]map[*exchange]struct{})
+	c.waiting.streams = make(map[httpformat.Key]*stream)
+	c.logged.names = make(map[string]bool)
 	if err := c.Reload(opts); err != nil {
 		return nil, err
 	}
-	c.entries, err = corral.New(corral.Options[cacheKey, *entry]{
+	c.entries, err = corral.New(corral.Options[httpformat.Key, *entry]{
 		Name:         opts.Name,
 		Store:        opts.Store,
 		Group:        opts.Group,
 		TTL:          markerTTL,
 		Adapt:        adapt,
-		Tags:         keyTags,
+		Tags:         httpformat.Key.Tags,
 		Jitter:       -1, // the origin has said how long
 		NearTTL:      opts.NearTTL,
 		MaxBytes:     opts.MaxBytes,
@@ -70,7 +85,7 @@ func New(opts Options) (*Cache, error) {
 		LoadTimeout:  opts.LoadTimeout + loadMargin,
 		StoreTimeout: opts.StoreTimeout,
 		Codec:        codec{},
-		Version:      formatVersion,
+		Version:      httpformat.Version,
 		Logger:       opts.Logger,
 		Observer:     opts.Observer,
 	})
@@ -97,8 +112,10 @@ func (c *Cache) Reload(opts Options) error {
 // Handler returns a handler that answers from the cache, and calls origin when it must.
 //
 // A load calls origin on a goroutine of its own, with a copy of one client's request, possibly after that client has
-// been answered. The copy's context has the request's values. So wrap a whole router rather than its routes, if it
-// recycles such values, and put whatever must run for every request, such as authentication, outside the cache.
+// been answered. The copy's context has the request's values, unless the request had a cookie. So wrap a whole router
+// rather than its routes, if it recycles such values, and put whatever must run for every request, such as
+// authentication, outside the cache. The private, no-store, Set-Cookie and Vary that such middleware has set by then
+// count as origin's do.
 //
 // Entries are keyed by URL, so the handlers of one Cache must agree on what each URL holds.
 func (c *Cache) Handler(origin http.Handler) http.Handler {
@@ -106,8 +123,17 @@ func (c *Cache) Handler(origin http.Handler) http.Handler {
 		x := &exchange{cache: c, rules: c.rules.Load(), origin: origin, w: w, sent: r}
 		x.prepare()
 		x.serve()
+		if x.rest != nil {
+			x.rest()
+		}
 	})
 }
 
 // Close cancels the loads that are running and leaves the store open. Requests then pass straight to the origin.
+// It returns an error if purges were still being retried, and one last try failed.
 func (c *Cache) Close() error { return c.entries.Close() }
+
+// isShared reports whether other instances may hold this cache's responses.
+func (c *Cache) isShared() bool { return c.opts.Store != nil || c.opts.Group != nil }
+
+func (c *Cache) logger() *slog.Logger { return cmp.Or(c.opts.Logger, slog.Default()) }

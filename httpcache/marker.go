@@ -1,11 +1,13 @@
 package httpcache
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -13,23 +15,31 @@ import (
 // can make requests wait for a load, or cause a write to the store.
 const markerMinAge = 5 * time.Second
 
+const markedParameters = "fwd=bypass; detail=uncacheable"
+
 // passMarked passes a request that has met a marker, and removes the marker if the response proves it wrong. The
 // response itself is not stored: outside a load, nothing would keep it from undoing a purge.
-func (x *exchange) passMarked(key cacheKey, result corral.Result[*entry]) {
+func (x *exchange) passMarked(key httpformat.Key, result corral.Result[*entry]) {
 	marker, opts := result.Value, &x.cache.opts
-	t, method := marker.Stored.Terms, x.r.Method
-	asItCame := method == http.MethodHead || x.Selective || (x.Authorized && x.Conditional)
+	t := marker.Stored.Terms
+	if !x.cache.budget.tryToSend(marker, result.Outcome) {
+		reason := t.Reason
+		x.rest = func() { x.pass(markedParameters, reason) }
+		return
+	}
+	defer x.cache.budget.stopSending(marker)
+
+	asItCame := x.method == http.MethodHead || x.Selective || (x.Authorized && x.Conditional)
 	if t.Verdict == httprules.Unconfirmed && !asItCame {
 		x.confirm(key, result)
 		return
 	}
-	w := &passWriter{parameters: "fwd=bypass; detail=uncacheable", reason: t.Reason, policy: new(x.rules.policyFor(x.r))}
 	start := time.Now()
-	x.passThrough(w)
+	w := x.passJudged(t.Reason)
 
 	// Part of a response says nothing of the body's size, and may leave out what made the whole unshareable. Nor does a
 	// head show trailers that are not announced, or a coding that suits only this client.
-	partial := statusOfWhole(w.status) != w.status || method == http.MethodHead
+	partial := statusOfWhole(w.status) != w.status || x.method == http.MethodHead
 	weak := partial || t.Reason == httprules.Trailers || t.Reason == httprules.Vary
 	if (partial && t.Verdict == httprules.Oversized) || (weak && result.Age < markerMinAge) {
 		return
@@ -41,15 +51,19 @@ func (x *exchange) passMarked(key cacheKey, result corral.Result[*entry]) {
 }
 
 // confirm asks the origin whether the response in a marker will do for this client, and relays it or its successor.
-func (x *exchange) confirm(key cacheKey, result corral.Result[*entry]) {
+func (x *exchange) confirm(key httpformat.Key, result corral.Result[*entry]) {
 	marker, ctx := result.Value, x.r.Context()
 	x.beginWait(key)
-	e, own := x.newLoad(ctx, key, marker).run(ctx)
-	x.endWait(false)
+	l := x.newLoad(ctx, key, marker)
+	c := l.askForWhole(ctx) // nobody else waits for it, so it may take as long as its client stays
+	ctx, cancel := context.WithTimeout(ctx, x.cache.opts.LoadTimeout)
+	defer cancel()
+	e, own := l.finish(ctx, c)
+	f, _ := x.endWait(false)
 
 	if own == nil {
 		x.replaceMarker(key, marker, nil)
-		x.respond(corral.Result[*entry]{Value: e, Outcome: corral.Loaded})
+		x.respond(key, corral.Result[*entry]{Value: e, Outcome: corral.Loaded}, cmp.Or(f.loadedAs, "fwd=miss"))
 		return
 	}
 	superseded := !own.revalidated || e.Stored.Terms.Verdict != httprules.Unconfirmed
@@ -60,7 +74,7 @@ func (x *exchange) confirm(key cacheKey, result corral.Result[*entry]) {
 }
 
 // replaceMarker replaces a marker with another, or with a nil successor removes it, so that the next request loads.
-func (x *exchange) replaceMarker(key cacheKey, marker, successor *entry) {
+func (x *exchange) replaceMarker(key httpformat.Key, marker, successor *entry) {
 	if marker.replacing.Swap(true) {
 		return
 	}
@@ -73,5 +87,13 @@ func (x *exchange) replaceMarker(key cacheKey, marker, successor *entry) {
 		_ = entries.Set(ctx, key, successor)
 	} else {
 		_ = entries.Delete(ctx, key)
+	}
+}
+
+// markIfEmpty leaves a marker from outside a load, unless another load has ended meanwhile.
+func (x *exchange) markIfEmpty(key httpformat.Key, reason httprules.Reason) {
+	ctx, entries := context.WithoutCancel(x.r.Context()), x.cache.entries
+	if _, err := entries.Peek(ctx, key); err != nil {
+		_ = entries.Set(ctx, key, newMarker(httprules.NotShared(reason))) // as in replaceMarker
 	}
 }

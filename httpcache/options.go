@@ -65,9 +65,22 @@ type Options struct {
 	// never remove one by which middleware outside the cache knows the user. A name that ends in * is a prefix.
 	DropCookies, KeepCookies []string
 
-	// CredentialHeaders lists request headers that count as Authorization does, such as "X-Api-Key". A name that ends
-	// in * is a prefix.
+	// PassCookies lists cookies, such as a session's, with which a GET or HEAD request neither uses nor fills the cache,
+	// and keeps all its cookies. It comes before the three options above. A name that ends in * is a prefix.
+	PassCookies []string
+
+	// CredentialHeaders lists further request headers that count as Authorization does. These count by default: a
+	// client certificate, and any header but User-Agent and Sec-* that has one of these words between its dashes or
+	// underscores: key, apikey, token, secret, session, signature, auth, jwt, user, username, tenant, and for a
+	// certificate that a balancer hands on, cert, clientcert and certificate. "!X-Name" exempts a header, and
+	// "!certificate" the certificate. A name that ends in * is a prefix.
 	CredentialHeaders []string
+
+	// Partition names the clients, such as a tenant's, whose requests get the same responses. GET and HEAD requests with
+	// the same non-empty name share responses among themselves alone, whatever cookies and credentials they have.
+	// private, no-store, Set-Cookie and Vary still hold, and a purge reaches every partition. The cache does not check
+	// the name, so it must come from authentication outside the cache. Only its digest is stored or logged.
+	Partition func(*http.Request) string
 
 	// Languages lists the languages of the site, such as "en" and "pt-BR". The Accept-Language of a GET or HEAD request
 	// becomes the one that suits it best, or else the first. The origin must still name the header in Vary.
@@ -77,9 +90,9 @@ type Options struct {
 	// A name that ends in * is a prefix, as in "utm_*".
 	DropQuery []string
 
-	// TrustForwarded says that a balancer in front sets X-Forwarded-For, X-Real-IP, X-Forwarded-Proto and
-	// X-Forwarded-Host. They then reach the origin, and the last two are part of the key. Other forwarding and override
-	// headers are stripped regardless.
+	// TrustForwarded says that a balancer in front sets X-Forwarded-For, X-Real-IP and X-Forwarded-Host. They then reach
+	// the origin, and the last is part of the key, as X-Forwarded-Proto always is. Other forwarding and override headers
+	// are stripped regardless.
 	TrustForwarded bool
 
 	// AllowClientNoCache lets a request's no-cache, no-store or max-age send it to the origin. By default they are
@@ -98,8 +111,8 @@ type Options struct {
 	// The default is half of MaxBytes, and MaxBodyBytes at least.
 	MaxBufferBytes int64
 
-	// LoadTimeout is how long the origin may take over a load. The default is 30 s. A response that turns out not to
-	// be shareable streams for as long as its client stays.
+	// LoadTimeout is how long the origin may take over a load. The default is 30 s. It fails only requests for a URL that
+	// is known to be cacheable, by an earlier response or by its route. Any other takes as long as its client stays.
 	LoadTimeout time.Duration
 
 	// StoreTimeout is the deadline of a store call. The default is the Group's, or 250 ms.
@@ -109,7 +122,8 @@ type Options struct {
 	// Group's, or no cap.
 	Limiter *corral.Limiter
 
-	// Logger defaults to the Group's, or slog.Default(). Without one here, the origin's panics go to slog.Default().
+	// Logger defaults to the Group's, or slog.Default(). Without one here, the origin's panics and what
+	// else is about HTTP go to slog.Default().
 	Logger *slog.Logger
 
 	// Observer is the hook for metrics and traces. The default is the Group's, or none.

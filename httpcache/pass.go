@@ -2,10 +2,12 @@ package httpcache
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"maps"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/corral/corral/internal/httprules"
 )
@@ -13,6 +15,24 @@ import (
 // pass gives the request to the origin as it is, on the client's own goroutine.
 func (x *exchange) pass(parameters string, reason httprules.Reason) {
 	x.passThrough(&passWriter{parameters: parameters, reason: reason})
+}
+
+// passJudged passes a request that has met a marker, and returns the writer, which has judged the response.
+func (x *exchange) passJudged(reason httprules.Reason) *passWriter {
+	w := &passWriter{parameters: markedParameters, reason: reason, policy: new(x.rules.policyFor(x.r))}
+	x.passThrough(w)
+	return w
+}
+
+// judgeOwn returns the terms that a load would have given the response to the client's own request.
+func (x *exchange) judgeOwn(status int, h http.Header, p httprules.Policy) httprules.Terms {
+	t := httprules.Judge(httprules.Response{
+		Status: statusOfWhole(status), Header: h, Received: time.Now(), Credentialed: x.credentialed || x.cookied,
+	}, p)
+	if x.cookied && t.Verdict == httprules.Shareable {
+		return httprules.NotShared(httprules.Credentials)
+	}
+	return t
 }
 
 func (x *exchange) passThrough(w *passWriter) {
@@ -26,6 +46,7 @@ func (x *exchange) passThrough(w *passWriter) {
 	}
 	defer x.copyBack(r)
 	x.origin.ServeHTTP(w, r)
+	w.beforeHead = nil
 	w.finishHead(http.StatusOK)
 }
 
@@ -39,11 +60,13 @@ type passWriter struct {
 	parameters string // of Cache-Status
 	reason     httprules.Reason
 	policy     *httprules.Policy // if not nil, the response is judged, and its own reason comes first
+	beforeHead func()            // if not nil, it is called when the handler, still running, has settled on a head
 
-	status  int
-	terms   httprules.Terms // of the whole response, as a load would have judged it
-	written int64
-	failed  bool
+	status    int
+	ownHeader http.Header     // of a response that is judged: what the handler set
+	terms     httprules.Terms // and how a load would have judged the whole of it
+	written   int64
+	failed    bool
 }
 
 // finishHead is called before the final head goes out, be that by WriteHeader, a Write, or the handler's return.
@@ -54,19 +77,18 @@ func (w *passWriter) finishHead(status int) {
 	w.status = status
 	x, h := w.x, w.Header()
 	if x.cookieless {
-		removeCookies(h)
+		httprules.RemoveSetCookie(h)
 		if cookies := w.outer["Set-Cookie"]; len(cookies) > 0 {
 			h["Set-Cookie"] = w.seeded["Set-Cookie"]
 		}
 	}
 	if w.policy != nil {
-		own := httprules.EditOf(w.outer, w.seeded, h).Header
-		if w.terms = httprules.Judge(x.responseOf(statusOfWhole(status), own), *w.policy); w.terms.Reason != "" {
-			w.reason = w.terms.Reason
-		}
+		w.ownHeader = httprules.EditOf(w.outer, w.seeded, h).Header
+		w.terms = x.judgeOwn(status, w.ownHeader, *w.policy)
+		w.reason = cmp.Or(w.terms.Reason, w.reason)
 	}
-	if !x.passRoute && !httprules.IsRead(x.r.Method) {
-		x.purgeChanged(status, h)
+	if w.beforeHead != nil {
+		w.beforeHead()
 	}
 	x.sayNotShared(w.parameters, w.reason)
 }

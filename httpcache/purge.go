@@ -3,14 +3,14 @@ package httpcache
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/url"
 
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
-// PurgeURL removes the responses for an absolute URL from every instance, under either scheme and in every variant.
-// Like every purge, it also covers loads that are running, and if it fails it is retried while the process lives.
+// PurgeURL removes the responses for an absolute URL from every instance, under either scheme, in every variant and
+// partition. Like every purge, it also covers loads that are running, and if it fails it is retried while the process
+// lives.
 func (c *Cache) PurgeURL(ctx context.Context, rawURL string) error {
 	return c.purgeURL(ctx, rawURL, c.entries.DeleteTags)
 }
@@ -28,7 +28,7 @@ func (c *Cache) PurgeTags(ctx context.Context, tags ...string) error {
 }
 
 // PurgeAll removes every response.
-func (c *Cache) PurgeAll(ctx context.Context) error { return c.PurgeTags(ctx, everyTag) }
+func (c *Cache) PurgeAll(ctx context.Context) error { return c.PurgeTags(ctx, httpformat.EveryTag) }
 
 // SoftPurgeURL is [Cache.PurgeURL], but makes the responses stale rather than removing them. They are revalidated with
 // the origin, and meanwhile served as far as stale-while-revalidate and stale-if-error allow.
@@ -47,7 +47,9 @@ func (c *Cache) SoftPurgeTags(ctx context.Context, tags ...string) error {
 }
 
 // SoftPurgeAll makes every response stale.
-func (c *Cache) SoftPurgeAll(ctx context.Context) error { return c.SoftPurgeTags(ctx, everyTag) }
+func (c *Cache) SoftPurgeAll(ctx context.Context) error {
+	return c.SoftPurgeTags(ctx, httpformat.EveryTag)
+}
 
 type purgeFunc func(ctx context.Context, tags ...string) error
 
@@ -56,7 +58,7 @@ func (c *Cache) purgeURL(ctx context.Context, rawURL string, purge purgeFunc) er
 	if err != nil {
 		return fmt.Errorf("httpcache: %w", err)
 	}
-	return purge(ctx, c.rules.Load().purgeTags([]string{u.Host}, u)...)
+	return purge(ctx, httpformat.URLTags([]string{u.Host}, c.rules.Load().dropQuery, u)...)
 }
 
 func purgePrefix(ctx context.Context, rawURL string, purge purgeFunc) error {
@@ -64,19 +66,5 @@ func purgePrefix(ctx context.Context, rawURL string, purge purgeFunc) error {
 	if err != nil {
 		return fmt.Errorf("httpcache: %w", err)
 	}
-	return purge(ctx, prefixTags(host, route.PurgePrefixes())...)
-}
-
-// purgeChanged purges what an unsafe request may have changed. It runs before the client is answered, so that the
-// client's next read sees its own write.
-func (x *exchange) purgeChanged(status int, h http.Header) {
-	target, err := url.ParseRequestURI(x.r.RequestURI) // as the client knows it
-	if err != nil {
-		target = x.r.URL
-	}
-	hosts := hostsOf(x.r.Host, x.r.Header["X-Forwarded-Host"])
-	if changed := httprules.Changed(x.r.Method, target, hosts, status, h); len(changed) > 0 {
-		// The write has happened, so it is not failed for this. The engine logs the error and tries again.
-		_ = x.cache.PurgeTags(context.WithoutCancel(x.r.Context()), x.rules.purgeTags(hosts, changed...)...)
-	}
+	return purge(ctx, httpformat.PrefixTags(host, route.PurgePrefixes())...)
 }

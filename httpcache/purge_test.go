@@ -53,7 +53,8 @@ func tagged(w http.ResponseWriter, r *http.Request) {
 
 func TestAPurgeReachesEveryFormOfAURLOnEveryInstance(t *testing.T) {
 	forms := [][]string{
-		{"http://shop/a?b", "Lang: de", "Cookie: a=b"},
+		{"http://shop/a?b", "Lang: de", "Authorization: a"},
+		{"http://shop/a?b", "Org: 1", "Cookie: a=b"},
 		{"http://shop/a?b"},
 		{"http://shop/a?b", "Lang: fr"},
 		{"https://shop/a?b"},
@@ -62,7 +63,7 @@ func TestAPurgeReachesEveryFormOfAURLOnEveryInstance(t *testing.T) {
 	for name, purge := range purges {
 		for _, soft := range []bool{false, true} {
 			t.Run(name, func(t *testing.T) {
-				onSites(t, httpcache.Options{TrustForwarded: true}, func(s *site) {
+				onSites(t, httpcache.Options{TrustForwarded: true, Partition: byOrg}, func(s *site) {
 					s.use(tagged)
 					for _, form := range forms {
 						s.get(form[0], form[1:]...)
@@ -119,7 +120,10 @@ func TestAnUnsafeRequestInvalidatesWhatItChanged(t *testing.T) {
 		{"UNKNOWN", "/a/b", 200, "A: 1", true},
 		{"POST", "/a/new", 303, "Location: b", true},
 		{"PUT", "/c", 200, "Content-Location: https://example.com/a/b", true},
+		{"POST", "/a/b", 500, "A: 1", true},
+		{"POST", "/a/b", 504, "A: 1", true},
 		{"POST", "/a/b", 403, "A: 1", false},
+		{"POST", "/a/b", 501, "A: 1", false},
 		{"OPTIONS", "/a/b", 200, "A: 1", false},
 		{"POST", "http://other/c", 201, "Location: http://example.com/a/b", false},
 		{"POST", "/c", 201, "Location: http://other/a/b", false},

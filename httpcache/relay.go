@@ -13,10 +13,13 @@ import (
 
 var errClientGone = errors.New("the client takes no more")
 
-// relay sends the client the response to its own load, at the client's pace. That request was generalized, so the
+// relay sends the client the response to its own load, at the client's pace. If that request was generalized, the
 // client's method and conditions are applied here.
 func (x *exchange) relay(c *call) {
 	defer c.close()
+	if c.overdue {
+		x.awaitOverdue(c)
+	}
 	x.setPattern(c.pattern)
 	switch {
 	case c.err != nil:
@@ -33,11 +36,11 @@ func (x *exchange) relay(c *call) {
 
 	h := x.w.Header()
 	if x.cookieless {
-		removeCookies(c.Header)
+		httprules.RemoveSetCookie(c.Header)
 	}
 	c.Apply(h)
 	if c.revalidated {
-		x.sayNotShared("fwd=stale; fwd-status=304", c.reason)
+		x.sayNotShared(revalidatedParameters, c.reason)
 	} else {
 		x.sayNotShared("fwd=miss", c.reason)
 	}
@@ -60,14 +63,21 @@ func (x *exchange) relay(c *call) {
 
 // mustAskAgain reports whether the response to a generalized request will not do for the client's own.
 func (x *exchange) mustAskAgain(c *call) bool {
-	if c.verbatim || x.wantsWhole(x.r) {
+	if c.verbatim {
 		return false
+	}
+	accepted := httprules.AcceptedCodings(x.r.Header["Accept-Encoding"])
+	if !accepted.Include(c.offered) && !httprules.EncodingOf(c.Header).ReadableBy(accepted) {
+		return true // a refresh offers what the load before it did
 	}
 	switch c.status {
 	case http.StatusOK:
 		return x.Selective // only the origin can cut a range without sending all that comes before it
 	case http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden:
-		return true // a signature, perhaps in the query, may cover what was changed
+		// A signature, perhaps in the query, may cover what was changed.
+		return x.method == http.MethodHead || x.Conditional || x.Selective
+	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+		return x.method == http.MethodHead
 	}
 	return false
 }

@@ -5,10 +5,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
 
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -16,24 +15,53 @@ import (
 // key. The original is copied only if it has something to lose.
 func (x *exchange) prepare() {
 	x.r = x.sent
-	r, rs := x.sent, x.rules
-	named := false // Connection names a credential, which outer middleware may have acted on all the same
-	unwanted := httprules.UnwantedFields(r.Method, r.Header, rs.trustForwarded)
+	x.method = x.sent.Method
+	rs := x.rules
+	removed := x.removeUnwanted()
+	switch {
+	case rs.pass != nil && rs.pass(x.r):
+		x.passReason = reasonRoute
+	case !httprules.IsRead(x.method):
+	case httprules.HasCookie(x.r.Header["Cookie"], rs.passCookies):
+		x.passReason = reasonPassCookie
+	default:
+		x.findPartition(removed)
+		x.applyReadRules()
+		x.findCredentials(removed)
+	}
+}
+
+// removeUnwanted returns the names of the fields that it has removed.
+func (x *exchange) removeUnwanted() (removed []string) {
+	h := x.sent.Header
+	unwanted := httprules.UnwantedFields(x.method, h, x.rules.trustForwarded)
 	if len(unwanted) > 0 {
-		x.setField("Connection", httprules.ConnectionOptions(r.Header["Connection"]))
+		x.setField("Connection", httprules.ConnectionOptions(h["Connection"]))
 	}
 	for _, name := range unwanted {
-		if _, has := r.Header[name]; has && httprules.IsCredential(name, rs.credentials) {
-			named = true
+		if _, has := h[name]; has {
+			x.setField(name, nil)
+			removed = append(removed, name)
 		}
-		x.setField(name, nil)
 	}
-	x.passRoute = rs.pass != nil && rs.pass(x.r)
-	if httprules.IsRead(r.Method) && !x.passRoute {
-		x.applyReadRules()
+	return removed
+}
+
+// isNamedInConnection reports whether the client has had a field removed. Outer middleware has seen such a field, and
+// the origin does not.
+func (x *exchange) isNamedInConnection(name string) bool {
+	return httprules.HasMember(x.sent.Header["Connection"], name)
+}
+
+func (x *exchange) findPartition(removed []string) {
+	if x.rules.partition == nil {
+		return
 	}
-	x.Traits = httprules.TraitsOf(x.r.Header, rs.credentials)
-	x.Credentialed = x.Credentialed || named
+	x.partition = x.rules.partition(x.sent)
+	if x.partition == httprules.AmbiguousPartition ||
+		(slices.ContainsFunc(removed, x.isNamedInConnection) && x.rules.partition(x.r) != x.partition) {
+		x.passReason = reasonRequest
+	}
 }
 
 func (x *exchange) applyReadRules() {
@@ -41,10 +69,13 @@ func (x *exchange) applyReadRules() {
 	if query := httprules.DropParameters(x.r.URL.RawQuery, rs.dropQuery); query != x.r.URL.RawQuery {
 		r, target := x.ownRequest(), *x.r.URL
 		target.RawQuery = query
-		r.URL, r.Form, r.RequestURI = &target, nil, joinQuery(sentPath(r), query)
+		r.URL = &target
+		r.Form = nil
+		r.RequestURI = httprules.JoinQuery(httprules.SentPath(r), query)
 	}
 	x.sentCookies = x.r.Header["Cookie"]
-	if x.cookieless = rs.stripCookies != nil && rs.stripCookies(x.r); x.cookieless {
+	x.cookieless = rs.stripCookies != nil && rs.stripCookies(x.r)
+	if x.cookieless {
 		x.setField("Cookie", nil)
 	} else if kept, changed := rs.cookies.Apply(x.sentCookies); changed {
 		x.setField("Cookie", kept)
@@ -52,6 +83,47 @@ func (x *exchange) applyReadRules() {
 	if rs.languages != nil {
 		x.setField("Accept-Language", []string{rs.languages.Best(x.r.Header["Accept-Language"])})
 	}
+}
+
+// findCredentials counts those that were removed too, since outer middleware may have acted on them.
+func (x *exchange) findCredentials(removed []string) {
+	credentials := x.rules.credentials
+	x.Traits = httprules.TraitsOf(x.r, credentials)
+	removed = slices.DeleteFunc(removed, func(name string) bool { return !credentials.Has(name) })
+	if slices.ContainsFunc(removed, x.isNamedInConnection) {
+		x.passReason = reasonRequest
+	}
+	if x.partition == "" {
+		x.cookied = x.HasCookie
+		x.credentialed = x.Authorized || len(removed) > 0
+		x.exempted = credentials.Exempted(x.sent)
+	}
+}
+
+// restrict applies what outer middleware has set in the response's header. It returns the key for this request, or why
+// the request must pass.
+func (x *exchange) restrict(key httpformat.Key) (httpformat.Key, httprules.Reason) {
+	response := x.w.Header()
+	if len(response) == 0 {
+		return key, ""
+	}
+	outer := httprules.OuterOf(response, x.cookieless)
+	switch {
+	case outer.Reason != "":
+		return "", outer.Reason
+	case x.cookied && outer.VariesBy("Cookie"):
+		return "", httprules.Credentials
+	}
+	// The middleware went by the request as it came. Only of cookies has the operator said that some mean nothing.
+	request := x.sent.Header
+	if outer.VariesBy("Cookie") && len(x.sentCookies) > 0 {
+		request = maps.Clone(request)
+		request["Cookie"] = x.r.Header["Cookie"]
+	}
+	if variant, varies := outer.VariantOf(request, response); varies {
+		return key.InOuterVariant(variant), ""
+	}
+	return key, ""
 }
 
 // ownRequest makes x.r a shallow copy with a header of its own, if it is not one yet, and returns it.
@@ -98,31 +170,6 @@ func (x *exchange) hasBody() bool {
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(first[:n]), body), body}
 	return true
-}
-
-// wantsWhole reports whether the client asks for what a load asks for: the whole response, on no condition.
-func (x *exchange) wantsWhole(r *http.Request) bool {
-	return r.Method == http.MethodGet && !x.Conditional && !x.Selective
-}
-
-// generalize turns a private copy of a client's request into the one that a load makes on behalf of every client with
-// the same key and variant.
-func generalize(r *http.Request) {
-	r.Method, r.Body, r.ContentLength = http.MethodGet, http.NoBody, 0
-	r.Host = strings.ToLower(r.Host)
-	r.RequestURI = joinQuery(sentPath(r), r.URL.RawQuery)
-	if r.URL.ForceQuery {
-		r.RequestURI += "?"
-	}
-	r.URL = &url.URL{Path: r.URL.Path, RawPath: r.URL.RawPath, RawQuery: r.URL.RawQuery, ForceQuery: r.URL.ForceQuery}
-	for _, name := range httprules.ConditionFields {
-		delete(r.Header, name)
-	}
-	if codings := httprules.AcceptedCodings(r.Header["Accept-Encoding"]); codings != "" {
-		r.Header["Accept-Encoding"] = []string{codings}
-	} else {
-		delete(r.Header, "Accept-Encoding")
-	}
 }
 
 // copyBack shows outer middleware what the origin left in the copy r of its request: a router's pattern and path

@@ -2,53 +2,77 @@ package httpcache
 
 import (
 	"bytes"
+	"io"
 	"maps"
 	"net/http"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
-// cacheStatusPrefix names this cache in Cache-Status (RFC 9211).
-const cacheStatusPrefix = "corral; "
+// respondFrom answers from what a fetch of one of a URL's keys has returned, which suits the client.
+func (x *exchange) respondFrom(urlKey, key httpformat.Key, f fetched) {
+	if f.Value.suitsCookies {
+		x.cache.public.add(urlKey)
+	}
+	parameters := statusParameters(f.Outcome)
+	if f.Outcome == corral.Loaded && f.loadedAs != "" {
+		parameters = f.loadedAs
+	}
+	x.respond(key, f.Result, parameters)
+}
 
 // respond answers from a shareable entry.
-func (x *exchange) respond(result corral.Result[*entry]) {
+func (x *exchange) respond(key httpformat.Key, result corral.Result[*entry], parameters string) {
 	e, h := result.Value, x.w.Header()
-	e.putHeader(h, result.Age, statusParameters(result.Outcome))
+	status := e.Stored.Status
+	if x.method == http.MethodHead && (status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented) {
+		x.pass("fwd=method", reasonMethod) // that was the answer to a GET
+		return
+	}
+	e.putHeader(h, rendering{seconds: e.secondsOld(result.Age), stale: result.Stale, parameters: parameters})
 	x.setPattern(e.Stored.Pattern)
-	x.cache.budget.startSending(e)
-	defer x.cache.budget.stopSending(e)
 
-	switch ok := e.Stored.Status == http.StatusOK; {
-	case ok && x.Conditional && e.validators.Unchanged(x.r.Header):
+	ok := status == http.StatusOK
+	inPart := ok && x.Selective
+	switch {
+	case ok && x.Conditional && !httprules.HasPreconditions(x.r.Header) && e.validators.Unchanged(x.r.Header):
 		writeNotModified(x.w)
-	case ok && x.Selective:
-		x.respondInPart(e)
-	case x.r.Method == http.MethodHead:
+		return
+	case inPart:
+		delete(h, "Content-Length")
 		guessContentType(h, e.Stored.Body)
-		x.w.WriteHeader(e.Stored.Status)
+	case x.method == http.MethodHead:
+		guessContentType(h, e.Stored.Body)
+		x.w.WriteHeader(status)
+		return
 	default:
-		x.w.WriteHeader(e.Stored.Status)
+		x.w.WriteHeader(status)
+	}
+
+	if !x.cache.budget.tryToSend(e, result.Outcome) {
+		x.rest = x.sendWeakly(key, e, inPart)
+		return
+	}
+	defer x.cache.budget.stopSending(e)
+	if inPart {
+		x.respondInPart(httprules.ValidatorsOf(e.Stored.Header).Modified, bytes.NewReader(e.Stored.Body))
+	} else {
 		_, _ = x.w.Write(e.Stored.Body) // nothing can be done for a client that has gone
 	}
 }
 
 // respondInPart answers a request with Range, If-Match or If-Unmodified-Since.
-func (x *exchange) respondInPart(e *entry) {
+func (x *exchange) respondInPart(modified time.Time, body io.ReadSeeker) {
 	r := *x.r
 	if !strings.HasPrefix(r.Header.Get("Range"), "bytes=") { // an unknown unit is ignored (RFC 9110, section 14.2)
 		r.Header = maps.Clone(r.Header)
 		delete(r.Header, "Range")
 	}
-	h := x.w.Header()
-	delete(h, "Content-Length")
-	guessContentType(h, e.Stored.Body)
-	http.ServeContent(x.w, &r, "", httprules.ValidatorsOf(e.Stored.Header).Modified, bytes.NewReader(e.Stored.Body))
+	http.ServeContent(x.w, &r, "", modified, body)
 }
 
 func writeNotModified(w http.ResponseWriter) {
@@ -66,86 +90,4 @@ func guessContentType(h http.Header, start []byte) {
 	if h["Content-Type"] = nil; len(start) > 0 && h.Get("Content-Encoding") == "" {
 		h.Set("Content-Type", http.DetectContentType(start))
 	}
-}
-
-func statusParameters(outcome corral.Outcome) string {
-	switch outcome {
-	case corral.Loaded:
-		return "fwd=miss; stored"
-	case corral.Shared:
-		return "fwd=miss; collapsed"
-	case corral.Fallback:
-		return "fwd=stale; detail=stale-if-error"
-	case corral.StaleHit:
-		return "hit; detail=stale"
-	}
-	return "hit"
-}
-
-// putHeader is httprules.Edit.Apply for an entry, with Age and Cache-Status, in one allocation.
-func (e *entry) putHeader(h http.Header, held time.Duration, parameters string) {
-	_, compressing := h["Content-Encoding"] // middleware outside, which has no length of the handler's to remove
-	for _, name := range e.Stored.Removed {
-		delete(h, name)
-	}
-	rendered := e.render(held, parameters)
-	values := slices.Clone(rendered.values) // or middleware that edits one in place would do so for every client
-	for _, f := range rendered.fields {
-		own := values[:f.count:f.count]
-		if values = values[f.count:]; f.adds && len(h[f.name]) > 0 {
-			own = slices.Concat(h[f.name], own)
-		}
-		h[f.name] = own
-	}
-	if compressing && e.Stored.LengthAdded {
-		delete(h, "Content-Length")
-	}
-}
-
-// A renderedHeader is an entry's header with Age and Cache-Status added, laid out to be copied. It serves for a second.
-type renderedHeader struct {
-	seconds    int64
-	parameters string
-
-	fields []field
-	values []string // of every field, in order
-}
-
-type field struct {
-	name  string
-	count int
-	adds  bool
-}
-
-func (e *entry) render(held time.Duration, parameters string) *renderedHeader {
-	t, edit := &e.Stored.Terms, e.Stored.edit()
-	seconds := int64((t.Age + held) / time.Second)
-	if r := e.rendered.Load(); r != nil && r.seconds == seconds && r.parameters == parameters {
-		return r
-	}
-	r := &renderedHeader{seconds: seconds, parameters: parameters}
-	add := func(name string, values ...string) {
-		r.fields, r.values = append(r.fields, field{name, len(values), edit.Adds(name)}), append(r.values, values...)
-	}
-	for name, values := range edit.Header {
-		if name != "Cache-Status" {
-			add(name, values...)
-		}
-	}
-	ttl := strconv.FormatInt(int64(t.Lifetime/time.Second)-seconds, 10)
-	add("Age", strconv.FormatInt(seconds, 10))
-	add("Cache-Status", withCacheStatus(edit.Header["Cache-Status"], parameters+"; ttl="+ttl)...)
-	e.rendered.Store(r)
-	return r
-}
-
-// sayNotShared counts a response that is for this client alone, and says why in its Cache-Status.
-func (x *exchange) sayNotShared(parameters string, reason httprules.Reason) {
-	h := x.w.Header()
-	h["Cache-Status"] = withCacheStatus(h["Cache-Status"], parameters+"; reason="+string(x.cache.notShared.add(reason)))
-}
-
-// withCacheStatus puts this cache after those nearer the origin.
-func withCacheStatus(upstream []string, parameters string) []string {
-	return append(slices.Clip(upstream), cacheStatusPrefix+parameters)
 }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -15,10 +15,12 @@ import (
 type rules struct {
 	ttl, forceTTL      func(*http.Request) time.Duration // may be nil
 	pass, stripCookies func(*http.Request) bool          // may be nil
+	partition          func(*http.Request) string        // may be nil
 	everywhere         httprules.Policy                  // the part that is the same on every route
 
 	cookies     httprules.CookieFilter
-	credentials httprules.FieldNames
+	passCookies httprules.Names
+	credentials httprules.CredentialSet
 	languages   *httprules.Languages // may be nil
 	dropQuery   httprules.Names
 
@@ -26,50 +28,44 @@ type rules struct {
 }
 
 func newRules(o Options, maxBodyBytes int64) (*rules, error) {
-	if err := errors.Join(
-		checkDuration("StaleFor", o.StaleFor),
-		checkDuration("StaleIfError", o.StaleIfError),
-		checkDuration("GuessTTL", o.GuessTTL),
-		checkNames("DropQuery", o.DropQuery, ""),
-		checkNames("DropCookies", o.DropCookies, httprules.NotInCookieName),
-		checkNames("KeepCookies", o.KeepCookies, httprules.NotInCookieName),
-		checkNames("CredentialHeaders", o.CredentialHeaders, httprules.NotInFieldName),
-	); err != nil {
-		return nil, err
-	}
 	rs := &rules{
-		ttl: o.TTL, forceTTL: o.ForceTTL, pass: o.Pass, stripCookies: o.StripCookies,
+		ttl: o.TTL, forceTTL: o.ForceTTL, pass: o.Pass, stripCookies: o.StripCookies, partition: o.Partition,
 		everywhere: httprules.Policy{
 			GuessTTL: o.GuessTTL, StaleFor: o.StaleFor, StaleIfError: o.StaleIfError, MaxBodyBytes: maxBodyBytes,
 		},
-		cookies:        httprules.CookieFilter{Drop: slices.Clone(o.DropCookies), Keep: slices.Clone(o.KeepCookies)},
-		dropQuery:      slices.Clone(o.DropQuery),
 		trustForwarded: o.TrustForwarded, allowClientNoCache: o.AllowClientNoCache,
 	}
-	for _, name := range o.CredentialHeaders {
-		rs.credentials = append(rs.credentials, strings.ToLower(name))
+	problems := []error{
+		checkDuration("StaleFor", o.StaleFor),
+		checkDuration("StaleIfError", o.StaleIfError),
+		checkDuration("GuessTTL", o.GuessTTL),
 	}
-	if len(o.Languages) > 0 {
-		var err error
-		if rs.languages, err = httprules.NewLanguages(o.Languages); err != nil {
-			return nil, fmt.Errorf("in Languages, %w", err)
+	note := func(field string, err error) {
+		if err != nil {
+			problems = append(problems, fmt.Errorf("in %s, %w", field, err))
 		}
 	}
-	return rs, nil
+	var err error
+	rs.dropQuery, err = httprules.ParseNames(o.DropQuery, "")
+	note("DropQuery", err)
+	rs.cookies.Drop, err = httprules.ParseNames(o.DropCookies, httprules.NotInCookieName)
+	note("DropCookies", err)
+	rs.cookies.Keep, err = httprules.ParseNames(o.KeepCookies, httprules.NotInCookieName)
+	note("KeepCookies", err)
+	rs.passCookies, err = httprules.ParseNames(o.PassCookies, httprules.NotInCookieName)
+	note("PassCookies", err)
+	rs.credentials, err = httprules.ParseCredentials(o.CredentialHeaders)
+	note("CredentialHeaders", err)
+	if len(o.Languages) > 0 {
+		rs.languages, err = httprules.NewLanguages(o.Languages)
+		note("Languages", err)
+	}
+	return rs, errors.Join(problems...)
 }
 
 func checkDuration(field string, d time.Duration) error {
 	if d < 0 {
 		return fmt.Errorf("%s is negative", field)
-	}
-	return nil
-}
-
-func checkNames(field string, names []string, forbidden string) error {
-	for _, name := range names {
-		if err := httprules.CheckName(name, forbidden); err != nil {
-			return fmt.Errorf("in %s, %w", field, err)
-		}
 	}
 	return nil
 }
@@ -84,14 +80,6 @@ func (rs *rules) policyFor(r *http.Request) httprules.Policy {
 		p.ForceTTL = rs.forceTTL(r)
 	}
 	return p
-}
-
-// reliance is what a response owed to the rules when it was stored, besides the source of its lifetime. Its fields'
-// names are stored.
-type reliance struct {
-	CredentialHeaders []string // its request was checked for these
-	DroppedCookies    []string // its request lost these
-	StrippedCookies   bool     // its request lost Cookie, or it lost Set-Cookie
 }
 
 // matches reports whether an entry is the one for r, which is this client's request or a copy: it is of r's variant,
@@ -116,10 +104,14 @@ func (x *exchange) matches(e *entry, r *http.Request) bool {
 	return true
 }
 
-func (rs *rules) wouldStore(s *stored, r *http.Request) bool {
+func (rs *rules) wouldStore(s *httpformat.Response, r *http.Request) bool {
+	if slices.ContainsFunc(s.Reliance.DroppedCookies, rs.cookies.Keeps) {
+		return false
+	}
 	unchecked := func(name string) bool { return !slices.Contains(s.Reliance.CredentialHeaders, name) }
-	if slices.ContainsFunc(s.Reliance.DroppedCookies, rs.cookies.Keeps) ||
-		(!s.Terms.Public && slices.ContainsFunc(rs.credentials, unchecked)) {
+	mayHaveHadCredentials := slices.ContainsFunc(rs.credentials.Added, unchecked) ||
+		slices.ContainsFunc(s.Reliance.Exempted, rs.credentials.Has)
+	if mayHaveHadCredentials && !s.Terms.Public {
 		return false
 	}
 	if s.Terms.Source == httprules.FromOrigin {

@@ -145,11 +145,15 @@ func TestNewRulesNeverServeWhatOnlyTheOldOnesWouldHaveStored(t *testing.T) {
 			old: httpcache.Options{StripCookies: everywhere}, first: "Cookie: a=1", response: forAMinute,
 		},
 		"a header is now a credential, and a guest follows": {
-			now: httpcache.Options{CredentialHeaders: []string{"Key"}}, first: "Key: 1", response: forAMinute,
+			now: httpcache.Options{CredentialHeaders: []string{"Pin"}}, first: "Pin: 1", response: forAMinute,
 		},
 		"a header is now a credential, and its user follows": {
-			now: httpcache.Options{CredentialHeaders: []string{"Key"}}, next: "Key: 1", response: forAMinute,
+			now: httpcache.Options{CredentialHeaders: []string{"Pin"}}, next: "Pin: 1", response: forAMinute,
 		},
+		"a credential is no longer exempt": {
+			old: httpcache.Options{CredentialHeaders: []string{"!X-Key"}}, first: "X-Key: 1", response: forAMinute,
+		},
+		"a partition is gone":   {old: httpcache.Options{Partition: byOrg}, first: "Org: 1", response: forAMinute},
 		"a route has no TTL":    {old: httpcache.Options{TTL: ttlEverywhere}},
 		"a route is not forced": {old: httpcache.Options{ForceTTL: ttlEverywhere}, response: "Cache-Control: no-cache"},
 		"a route passes":        {now: httpcache.Options{Pass: everywhere}, response: forAMinute},
@@ -256,20 +260,18 @@ func TestAPurgeByPrefixCostsTheSameHoweverManyItCovers(t *testing.T) {
 }
 
 func TestRetryAfterIsRespectedWithinItsBound(t *testing.T) {
-	for _, status := range []int{429, 503} {
-		for asked, rest := range map[string]time.Duration{"10": 10 * time.Second, "86400": 30 * time.Second} {
-			onSites(t, httpcache.Options{}, func(s *site) {
-				s.answer(status, "Retry-After: "+asked)
-				s.get("/").wantStatus(status)
-				s.answer(200, forAMinute)
-				time.Sleep(rest - time.Second)
-				for _, got := range s.burst(6, "/") {
-					got.wantStatus(503).wantField("Retry-After", "1")
-				}
-				time.Sleep(time.Second + instant)
-				s.get("/").wantSerial(2)
-			})
-		}
+	for asked, rest := range map[string]time.Duration{"10": 10 * time.Second, "86400": 30 * time.Second} {
+		onSites(t, httpcache.Options{}, func(s *site) {
+			s.answer(503, "Retry-After: "+asked)
+			s.get("/").wantStatus(503)
+			s.answer(200, forAMinute)
+			time.Sleep(rest - time.Second)
+			for _, got := range s.burst(6, "/") {
+				got.wantStatus(503).wantField("Retry-After", "1")
+			}
+			time.Sleep(time.Second + instant)
+			s.get("/").wantSerial(2)
+		})
 	}
 }
 

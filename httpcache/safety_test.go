@@ -53,7 +53,7 @@ func TestACookieWrittenStraightIntoTheMapIsSeen(t *testing.T) {
 
 func TestCredentialsShareEntriesOnlyIfTheyArePublic(t *testing.T) {
 	for directives, shared := range map[string]bool{"max-age=60": false, "public, max-age=60": true, "s-maxage=60": true} {
-		for _, credential := range []string{"Authorization: x", "Cookie: a=b"} {
+		for _, credential := range []string{"Authorization: x", "X-Api-Key: x"} {
 			t.Run(directives+" "+credential, func(t *testing.T) {
 				onSites(t, httpcache.Options{TTL: ttlEverywhere}, func(s *site) {
 					s.answer(200, "Cache-Control: "+directives)
@@ -77,14 +77,15 @@ func TestForceTTLSharesNoUsersPageThatTheOriginWouldNotHaveReused(t *testing.T) 
 	for _, directives := range []string{"max-age=60, s-maxage=0", "public, max-age=0", "public, no-cache"} {
 		onSites(t, httpcache.Options{ForceTTL: ttlEverywhere}, func(s *site) {
 			s.answer(200, "Cache-Control: "+directives)
-			s.get("/", "Who: alice", "Cookie: session=alice").wantReason("credentials")
-			s.get("/", "Who: bob", "Cookie: session=bob").wantBody("for bob")
+			s.get("/", "Who: alice", "Authorization: alice").wantReason("credentials")
+			s.get("/", "Who: bob", "Authorization: bob").wantBody("for bob")
 			s.get("/", "Who: guests").wantBody("for guests")
 			s.get("/", "Who: another").wantBody("for guests")
 			want := "for bob"
 			if strings.Contains(directives, "public") {
 				want = "for guests"
 			}
+			s.get("/", "Who: bob", "Authorization: bob").wantBody(want)
 			s.get("/", "Who: bob", "Cookie: session=bob").wantBody(want)
 		})
 	}
@@ -145,9 +146,9 @@ func TestARefreshOfThePublicEntryCarriesNoCredentials(t *testing.T) {
 func TestForwardingAndOverrideHeadersNeverReachTheOrigin(t *testing.T) {
 	always := []string{
 		"Forwarded", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Scheme", "X-Host", "X-Original-URL",
-		"X-Rewrite-URL", "X-HTTP-Method-Override", "X_Forwarded_Host", "X_Real_IP",
+		"X-Rewrite-URL", "X-HTTP-Method-Override", "X_Forwarded_Host", "X_Forwarded_Proto", "X_Real_IP",
 	}
-	unlessTrusted := []string{"X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP"}
+	unlessTrusted := []string{"X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP"}
 	for _, trusted := range []bool{false, true} {
 		onSite(t, httpcache.Options{TrustForwarded: trusted}, 1, func(s *site) {
 			s.answer(200)
@@ -235,7 +236,7 @@ func TestVariantsMatchAsTheOriginSeesThem(t *testing.T) {
 		{"Vary: Range", nil, []string{"Range: bytes=0-1"}, true},
 		{"Vary: Accept-Language", []string{"Accept-Language: en, de"}, []string{"Accept-Language: EN,de"}, true},
 		{"Vary: Accept-Encoding", []string{"Accept-Encoding: gzip, br"}, []string{"Accept-Encoding: br,x,gzip"}, true},
-		{"Vary: Accept-Encoding", []string{"Accept-Encoding: gzip"}, []string{"Accept-Encoding: gzip;q=0.0"}, false},
+		{"Content-Encoding: gzip", []string{"Accept-Encoding: gzip"}, []string{"Accept-Encoding: gzip;q=0.0"}, false},
 		{"Vary: Accept-Encoding", []string{"Accept-Encoding: deflate"}, nil, true},
 		{"Content-Encoding: gzip", []string{"Accept-Encoding: gzip"}, nil, false},
 	} {
@@ -304,7 +305,7 @@ func TestWhatOuterMiddlewareSetsStaysWithItsOwnClient(t *testing.T) {
 	onSite(t, httpcache.Options{}, 1, func(s *site) {
 		cached := s.handlers[0]
 		s.handlers[0] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			addFields(w.Header(), []string{"Set-Cookie: id=" + r.Header.Get("Who"), "Vary: Origin"})
+			addFields(w.Header(), []string{"Link: id=" + r.Header.Get("Who"), "Vary: Origin"})
 			cached.ServeHTTP(w, r)
 			if list := w.Header()["List"]; len(list) > 0 {
 				list[0] = r.Header.Get("Who")
@@ -315,7 +316,7 @@ func TestWhatOuterMiddlewareSetsStaysWithItsOwnClient(t *testing.T) {
 		s.answer(200, forAMinute, "Vary: A", "List: 1", "List: 2", "List: 3")
 		s.get("/")
 		for i, got := range s.burst(10, "/") {
-			got.wantSerial(3).wantField("Set-Cookie", fmt.Sprint("id=", i)).wantField("Vary", "Origin, A").
+			got.wantSerial(3).wantField("Link", fmt.Sprint("id=", i)).wantField("Vary", "Origin, A").
 				wantField("List", "1, 2, 3")
 		}
 	})

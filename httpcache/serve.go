@@ -6,14 +6,21 @@ import (
 	"net/http"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
 
-// serve answers a prepared request.
+// variantProbes is how many slots a variant tries before it passes through.
+const variantProbes = 6
+
+// serve answers a prepared request, or leaves the rest of its answer in x.rest.
 func (x *exchange) serve() {
 	switch {
-	case x.passRoute:
-		x.pass("fwd=bypass", reasonRoute)
+	case x.passReason != "":
+		x.pass("fwd=bypass", x.passReason)
+		return
+	case httprules.IsWrite(x.r.Method):
+		x.passWrite()
 		return
 	case !httprules.IsRead(x.r.Method):
 		x.pass("fwd=method", reasonMethod)
@@ -22,23 +29,42 @@ func (x *exchange) serve() {
 		x.pass("fwd=bypass", httprules.Stream)
 		return
 	}
-	key, keyed := keyOf(x.r)
+	key, keyed := httpformat.KeyOf(x.r)
 	if !keyed || x.hasBody() { // a body could shape the response, and is in no key
 		x.pass("fwd=bypass", reasonRequest)
 		return
 	}
+	if x.partition != "" {
+		key = key.InPartition(x.partition)
+	}
+	x.topKey = key
 	x.cache.top.Read(key)
+
+	key, reason := x.restrict(key)
 	switch {
+	case reason != "":
+		x.pass("fwd=bypass", reason)
 	case x.Directed && x.serveDirected(key):
-	case !x.Credentialed:
+	case !x.cookied && !x.credentialed:
 		x.serveURL(key)
-	case !x.serveGuestEntry(key):
-		x.serveURL(credentialedPrefix + key)
+	case x.serveHeld(key):
+	case x.cookied:
+		x.serveWithCookie(x.ownKey(key))
+	default:
+		x.serveURL(x.ownKey(key))
 	}
 }
 
+// ownKey returns the key that this client's loads fill, given the guests' key for its URL.
+func (x *exchange) ownKey(urlKey httpformat.Key) httpformat.Key {
+	if x.credentialed {
+		return httpformat.AuthorizedPrefix + urlKey
+	}
+	return urlKey
+}
+
 // serveURL answers from a URL's own key or, if that holds another variant, from one of its slots.
-func (x *exchange) serveURL(urlKey cacheKey) {
+func (x *exchange) serveURL(urlKey httpformat.Key) {
 	key, peek := urlKey, x.cache.varied.has(urlKey)
 	for probe := 0; ; probe++ {
 		var other *entry
@@ -48,7 +74,8 @@ func (x *exchange) serveURL(urlKey cacheKey) {
 			}
 		}
 		if other == nil {
-			if other = x.serveKey(key); other == nil {
+			other = x.serveKey(urlKey, key)
+			if other == nil {
 				return
 			}
 			x.cache.varied.add(urlKey)
@@ -57,77 +84,112 @@ func (x *exchange) serveURL(urlKey cacheKey) {
 			x.pass("fwd=vary-miss", httprules.Vary)
 			return
 		}
-		key, peek = slotKey(urlKey, x.r.Header, other.Stored.Terms.Vary, probe), true
+		key = urlKey.SlotFor(x.r.Header, other.Stored.Terms.Vary, probe)
+		peek = true
 	}
 }
 
-// serveKey answers from one key, unless that turns out to hold another variant, which it returns.
-func (x *exchange) serveKey(key cacheKey) (other *entry) {
-	f := x.fetch(key)
-	if f.Value != nil && f.Value.Stored.Void {
-		f = x.fetch(key)
+// serveKey answers from one of a URL's keys, unless that turns out to hold another variant, which it returns.
+func (x *exchange) serveKey(urlKey, key httpformat.Key) (other *entry) {
+	f := x.fetchResponse(key)
+	e := f.Value
+	if x.cookied && f.Outcome == corral.Loaded && e.Stored.Void {
+		x.stopLoadingWithoutCookie(urlKey)
 	}
-	switch e := f.Value; {
+	switch {
 	case f.streamed:
-	case f.err == nil && !e.isMarker() && x.matches(e, x.r):
+	case f.own != nil && f.Outcome == corral.Loaded:
+		x.relay(f.own)
+	case f.err == nil && x.suits(e, x.r):
 		f.own.close() // an error, which a stale response stands in for
-		x.respond(f.Result)
+		x.respondFrom(urlKey, key, f)
 	case f.own != nil:
 		x.relay(f.own)
-	case errors.Is(f.err, corral.ErrClosed):
-		x.pass("fwd=bypass", reasonClosed)
 	case f.err != nil:
-		x.fail(f.err)
+		x.afterFailure(f.err)
 	case !x.matches(e, x.r):
 		return e
+	case x.cookied:
+		x.cache.public.remove(urlKey)
+		x.pass("fwd=bypass", httprules.Credentials)
 	default:
 		x.passMarked(key, f.Result)
 	}
 	return nil
 }
 
-// serveGuestEntry answers a request with credentials from what requests without them have loaded, if that is public.
-func (x *exchange) serveGuestEntry(urlKey cacheKey) (served bool) {
-	key, _, found := x.find(x.r.Context(), urlKey, x.r, true)
-	if !found {
+// fetchResponse reads a key, and reads it again if another client's load told nothing of its URL. So after a load that
+// is overdue, those who waited go to the origin one at a time, until one of them has had an answer.
+func (x *exchange) fetchResponse(key httpformat.Key) fetched {
+	for retried := false; ; retried = true {
+		f := x.fetch(key, x.load)
+		if f.Value == nil || !f.Value.Stored.Void || f.Outcome == corral.Loaded {
+			return f
+		}
+		if !f.Value.Stored.Overdue && (retried || x.cookied) {
+			return f
+		}
+	}
+}
+
+// serveHeld answers a request with a cookie or credentials from what guests have loaded, if that is for it too.
+func (x *exchange) serveHeld(urlKey httpformat.Key) (served bool) {
+	key, result, found := x.find(x.r.Context(), urlKey, x.r)
+	if !found || !x.suits(result.Value, x.r) {
 		return false
 	}
-	f := x.fetch(key) // which, unlike a Peek, keeps the entry refreshed
-	if f.streamed || f.err != nil || !x.suits(f.Value, x.r, true) {
-		return f.streamed
+	f := x.fetch(key, x.load) // which, unlike a Peek, keeps the entry refreshed
+	switch {
+	case f.streamed:
+	case f.err == nil && x.suits(f.Value, x.r):
+		f.own.close()
+		x.respondFrom(urlKey, key, f)
+	case f.own != nil:
+		x.relay(f.own)
+	default:
+		return false
 	}
-	x.respond(f.Result)
 	return true
 }
 
 // suits reports whether an entry may be served to r, which is this client's request or a copy.
-func (x *exchange) suits(e *entry, r *http.Request, credentialed bool) bool {
-	return !e.isMarker() && (e.Stored.Terms.Public || !credentialed) && x.matches(e, r)
+func (x *exchange) suits(e *entry, r *http.Request) bool {
+	switch {
+	case e.isMarker():
+		return false
+	case x.credentialed && !e.Stored.Terms.Public:
+		return false
+	case x.cookied && !e.suitsCookies:
+		return false
+	}
+	return x.matches(e, r)
 }
 
-// find looks for a response that suits r, and loads nothing.
+// find looks for the entry of r's variant, and loads nothing.
 func (x *exchange) find(
-	ctx context.Context, urlKey cacheKey, r *http.Request, credentialed bool,
-) (key cacheKey, result corral.Result[*entry], found bool) {
+	ctx context.Context, urlKey httpformat.Key, r *http.Request,
+) (key httpformat.Key, result corral.Result[*entry], found bool) {
 	key = urlKey
 	for probe := 0; ; probe++ {
 		result, err := x.cache.entries.Peek(ctx, key)
 		switch {
 		case err != nil:
 			return key, result, false
-		case x.matches(result.Value, r), probe == variantProbes:
-			return key, result, x.suits(result.Value, r, credentialed)
+		case x.matches(result.Value, r):
+			return key, result, true
+		case probe == variantProbes:
+			return key, result, false
 		}
-		key = slotKey(urlKey, r.Header, result.Value.Stored.Terms.Vary, probe)
+		key = urlKey.SlotFor(r.Header, result.Value.Stored.Terms.Vary, probe)
 	}
 }
 
 // serveDirected acts on a request's own directives, and reports whether that has answered it.
-func (x *exchange) serveDirected(urlKey cacheKey) (served bool) {
+func (x *exchange) serveDirected(urlKey httpformat.Key) (served bool) {
 	switch directives := httprules.RequestDirectivesOf(x.r.Header); {
 	case directives.OnlyIfCached:
-		if result, found := x.held(urlKey); found {
-			x.respond(result)
+		if key, result, found := x.held(urlKey); found {
+			x.respond(key, result, statusParameters(result.Outcome))
 		} else {
 			x.refuse(http.StatusGatewayTimeout, "detail=only-if-cached", reasonRequest)
 		}
@@ -135,7 +197,7 @@ func (x *exchange) serveDirected(urlKey cacheKey) (served bool) {
 	case !x.rules.allowClientNoCache, !directives.Reload && !directives.LimitsAge():
 		return false
 	case !directives.Reload:
-		result, found := x.held(urlKey)
+		_, result, found := x.held(urlKey)
 		if !found || directives.Accepts(result.Value.Stored.Terms.Age+result.Age, result.Stale) {
 			return false
 		}
@@ -145,10 +207,22 @@ func (x *exchange) serveDirected(urlKey cacheKey) (served bool) {
 }
 
 // held returns a response that the request could be served without a load.
-func (x *exchange) held(urlKey cacheKey) (corral.Result[*entry], bool) {
-	_, result, found := x.find(x.r.Context(), urlKey, x.r, x.Credentialed)
-	if !found {
-		_, result, found = x.find(x.r.Context(), credentialedPrefix+urlKey, x.r, true)
+func (x *exchange) held(urlKey httpformat.Key) (httpformat.Key, corral.Result[*entry], bool) {
+	key, result, found := x.find(x.r.Context(), urlKey, x.r)
+	if !found || !x.suits(result.Value, x.r) {
+		key, result, found = x.find(x.r.Context(), httpformat.AuthorizedPrefix+urlKey, x.r)
 	}
-	return result, found
+	return key, result, found && x.suits(result.Value, x.r)
+}
+
+// afterFailure answers a request whose read of the cache has failed.
+func (x *exchange) afterFailure(err error) {
+	switch {
+	case errors.Is(err, corral.ErrClosed):
+		x.pass("fwd=bypass", reasonClosed)
+	case isRefusal(err):
+		x.pass("fwd=bypass", httprules.Error)
+	default:
+		x.fail(err)
+	}
 }

@@ -197,4 +197,6 @@ const instant = originTime / 10
 
 const forAMinute = "Cache-Control: max-age=60"
 
+func byOrg(r *http.Request) string { return r.Header.Get("Org") }
+
 func ttlEverywhere(*http.Request) time.Duration { return time.Minute }

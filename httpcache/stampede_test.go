@@ -16,7 +16,7 @@ import (
 func TestAColdBurstMakesOneOriginRequest(t *testing.T) {
 	for name, fields := range map[string][]string{
 		"anonymous":         nil,
-		"with credentials":  {"Cookie: user=#"},
+		"with credentials":  {"Authorization: #"},
 		"reloading":         {"Cache-Control: no-cache", `If-None-Match: "#"`},
 		"offering h2c":      {"Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c"},
 		"spelt differently": {"Accept-Encoding: GZIP;q=0.5, br;q=0, coding#"},

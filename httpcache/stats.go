@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 	"github.com/corral/corral/internal/topk"
 )
@@ -26,6 +27,7 @@ func (c *Cache) NotShared() map[string]uint64 {
 // The reasons that lie in a request or in the cache. Those that lie in a response are in httprules.
 const (
 	reasonRoute       httprules.Reason = "route"
+	reasonPassCookie  httprules.Reason = "pass-cookie"
 	reasonMethod      httprules.Reason = "method"
 	reasonRequest     httprules.Reason = "request"
 	reasonBufferFull  httprules.Reason = "buffer-full"
@@ -41,8 +43,8 @@ func newReasonCounts() reasonCounts {
 	for _, reason := range []httprules.Reason{
 		httprules.Private, httprules.NoStore, httprules.NoCache, httprules.NoLifetime, httprules.Expired,
 		httprules.SetCookie, httprules.Credentials, httprules.Vary, httprules.Status, httprules.Stream,
-		httprules.Trailers, httprules.TooLarge, httprules.Error,
-		reasonRoute, reasonMethod, reasonRequest, reasonBufferFull, reasonClosed, reasonUncacheable,
+		httprules.Trailers, httprules.TooLarge, httprules.TooSlow, httprules.Error,
+		reasonRoute, reasonPassCookie, reasonMethod, reasonRequest, reasonBufferFull, reasonClosed, reasonUncacheable,
 	} {
 		counts[reason] = new(atomic.Uint64)
 	}
@@ -68,7 +70,8 @@ type TopKeys struct {
 // KeyStats says how busy a key has been of late. Each figure is an estimate, in which what happened a minute ago counts
 // half, and is 0 for a key that is not among the busiest thousand by that figure.
 type KeyStats struct {
-	// Key is the URL with its query, after any forwarding headers that are part of the key. It stands for all variants.
+	// Key is the URL with its query, after the digest of its partition and any forwarding headers that are part of the
+	// key. It stands for all variants.
 	Key string `json:"key"`
 
 	Reads    int64         `json:"reads"`
@@ -79,7 +82,7 @@ type KeyStats struct {
 // TopKeys returns up to n keys with the most reads, loads and load time of late on this instance, and 1,024 at most.
 // It does no I/O.
 func (c *Cache) TopKeys(n int) TopKeys {
-	export := func(rows []topk.Row[cacheKey]) []KeyStats {
+	export := func(rows []topk.Row[httpformat.Key]) []KeyStats {
 		stats := make([]KeyStats, len(rows))
 		for i, row := range rows {
 			stats[i] = KeyStats{Key: string(row.Key), Reads: row.Reads, Loads: row.Loads, LoadTime: row.LoadTime}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/engine"
+	"github.com/corral/corral/internal/httpformat"
 )
 
 // A shareable body that is slow goes to this node's waiters as it arrives. Once bytes have gone out, neither a stale
@@ -22,7 +23,7 @@ const (
 
 // A stream is a shareable response whose body is still being loaded.
 type stream struct {
-	key     cacheKey
+	key     httpformat.Key
 	leader  *exchange       // whose request the load made
 	loadCtx context.Context // by which the engine knows the load
 	entry   *entry          // without its body
@@ -40,7 +41,7 @@ func isSlow(ctx context.Context, b *body) bool {
 }
 
 // awaitBody waits until a call's body has ended or overflowed, and meanwhile streams it if it is slow.
-func (l *load) awaitBody(ctx context.Context, c *call, s stored) (progress, error) {
+func (l *load) awaitBody(ctx context.Context, c *call, s httpformat.Response) (progress, error) {
 	if e := newEntry(s); l.mayStream && !e.isMarker() && isSlow(ctx, c.body) {
 		live := &stream{key: l.key, leader: l.x, loadCtx: ctx, entry: e, head: c.head, body: c.body}
 		l.x.cache.waiting.publish(live)
@@ -70,11 +71,11 @@ func (c *waitContext) Done() <-chan struct{} {
 // waitLists bring this node's waiting clients and its streams together. They hold only keys that have either.
 type waitLists struct {
 	mu      sync.Mutex // taken after an exchange's
-	clients map[cacheKey]map[*exchange]struct{}
-	streams map[cacheKey]*stream
+	clients map[httpformat.Key]map[*exchange]struct{}
+	streams map[httpformat.Key]*stream
 }
 
-func (w *waitLists) add(key cacheKey, x *exchange) {
+func (w *waitLists) add(key httpformat.Key, x *exchange) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.clients[key] == nil {
@@ -86,7 +87,7 @@ func (w *waitLists) add(key cacheKey, x *exchange) {
 	}
 }
 
-func (w *waitLists) remove(key cacheKey, x *exchange) {
+func (w *waitLists) remove(key httpformat.Key, x *exchange) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if delete(w.clients[key], x); len(w.clients[key]) == 0 {
@@ -127,7 +128,7 @@ func (x *exchange) join(s *stream) {
 	}
 	e := s.entry
 	if r.Method != http.MethodGet || x.Selective || (x.Conditional && e.validators.Unchanged(r.Header)) ||
-		!x.suits(e, r, x.Credentialed) {
+		!x.suits(e, r) {
 		return
 	}
 	if !r.ProtoAtLeast(1, 1) && len(e.Stored.Header["Content-Length"]) == 0 {
@@ -148,7 +149,7 @@ func (x *exchange) join(s *stream) {
 	abortIfBroken(x.deliver(r, s, from))
 }
 
-func (x *exchange) requestIfWaiting(key cacheKey) *http.Request {
+func (x *exchange) requestIfWaiting(key httpformat.Key) *http.Request {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.awaited != key || x.delivery != nil {
@@ -187,7 +188,7 @@ func (x *exchange) deliver(r *http.Request, s *stream, from *reader) error {
 	if x == s.leader {
 		parameters = "fwd=miss; detail=streamed"
 	}
-	s.entry.putHeader(x.w.Header(), 0, parameters)
+	s.entry.putHeader(x.w.Header(), rendering{seconds: s.entry.secondsOld(0), parameters: parameters})
 	x.w.WriteHeader(s.head.status)
 
 	var sent maphash.Hash
@@ -198,52 +199,9 @@ func (x *exchange) deliver(r *http.Request, s *stream, from *reader) error {
 	switch {
 	case errors.Is(err, errFellBehind):
 		from.close()
-		return x.resume(r, s, from.offset, &sent)
+		return x.resume(r.Context(), originalOf(s.key, s.entry), from.offset, &sent)
 	case err == nil && !s.head.isWhole(p.size):
 		return errBrokenBody
 	}
 	return err
-}
-
-// resume completes the response of a client that has fallen behind on a body too large to hold. It makes a request of
-// its own, and goes on only if that body starts with the very bytes that the client has had.
-func (x *exchange) resume(r *http.Request, s *stream, offset int64, sent *maphash.Hash) error {
-	l := x.newLoad(r.Context(), s.key, nil)
-	ctx, cancel := context.WithTimeout(r.Context(), x.cache.opts.LoadTimeout)
-	defer cancel()
-	c := l.start(ctx, l.r)
-	from := c.body.open()
-	defer from.close()
-	c.body.unpin()
-	if c.err != nil || c.status != s.head.status || c.Header.Get("Etag") != s.head.Header.Get("Etag") {
-		return errBrokenBody
-	}
-	rest := &skipWriter{w: x.w, skip: offset, want: sent.Sum64()}
-	rest.skipped.SetSeed(sent.Seed())
-	p, err := x.copyBody(r.Context(), rest, from, true)
-	if rest.skip > 0 || rest.skipped.Sum64() != rest.want || (err == nil && !c.isWhole(p.size)) {
-		return errBrokenBody
-	}
-	return err
-}
-
-// A skipWriter passes on what comes after the first skip bytes, if those have the hash that it wants.
-type skipWriter struct {
-	w       io.Writer
-	skip    int64
-	skipped maphash.Hash
-	want    uint64
-}
-
-func (w *skipWriter) Write(p []byte) (int, error) {
-	n := int(min(w.skip, int64(len(p))))
-	_, _ = w.skipped.Write(p[:n]) // it never fails
-	if w.skip -= int64(n); w.skip > 0 {
-		return n, nil
-	}
-	if w.skipped.Sum64() != w.want {
-		return 0, errBrokenBody
-	}
-	written, err := w.w.Write(p[n:])
-	return n + written, err
 }

@@ -32,10 +32,14 @@ func (c *proxyCmd) BeforeResolve(command *kong.Context) (err error) {
 // Validate is called by kong.
 func (c *proxyCmd) Validate() error { return c.file.locate(c.checkFlags()) }
 
-// checkAddresses checks what Validate does not, and does no I/O but to look up the listeners' names.
+// checkAddresses checks the store, its name and the listeners. It does no I/O but to look up their hosts.
 func (c *proxyCmd) checkAddresses() error {
 	if err := storeurl.Validate(c.Store); err != nil {
 		return c.file.locate(&proxy.FlagError{Flag: "store", Problem: "is a " + err.Error()})
+	}
+	if c.Name == "" && c.Store != "memory" {
+		return &proxy.FlagError{Flag: "name", Problem: "is required with --store: " +
+			"instances with one name serve each other's responses, so give each service its own"}
 	}
 	config := c.config()
 	return c.file.locate(config.Check())
@@ -73,7 +77,7 @@ func (c *proxyCmd) Run(ctx context.Context, command *kong.Context) error {
 		config.Cache.Limiter = corral.NewLimiter(c.MaxLoads)
 	} else if c.FleetLoads != 0 {
 		limiter, err := corral.NewFleetLimiter(corral.LimiterOptions{
-			Name: c.Name, Store: config.Cache.Store, Loads: max(int(c.FleetLoads), 0), StoreTimeout: c.StoreTimeout,
+			Name: config.Cache.Name, Store: config.Cache.Store, Loads: max(int(c.FleetLoads), 0), StoreTimeout: c.StoreTimeout,
 		})
 		if err != nil {
 			return err
@@ -111,14 +115,14 @@ func (c *proxyCmd) openStore(ctx context.Context) (store.Store, func() error, er
 // reloadProxy parses the command line that started the proxy again, and so reads the file again.
 func reloadProxy(ctx context.Context, p *proxy.Proxy, started *kong.Context) error {
 	var now cli
-	command, err := newParser(ctx, &now).Parse(started.Args)
+	var command *kong.Context
+	err := p.Reload(func() (_ proxy.Config, err error) {
+		if command, err = newParser(ctx, &now).Parse(started.Args); err != nil {
+			return proxy.Config{}, err
+		}
+		return now.Proxy.config(), now.Proxy.checkAddresses()
+	})
 	if err != nil {
-		return err
-	}
-	if err := now.Proxy.checkAddresses(); err != nil {
-		return err
-	}
-	if err := p.Reload(now.Proxy.config()); err != nil {
 		return err
 	}
 	var ignored []string

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -88,7 +89,7 @@ func readYAML(path string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(path, data, err)
 		case isEmpty(document.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("%s: line %d: a second document begins", path, document.Line)
@@ -96,6 +97,18 @@ func readYAML(path string) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+const needsQuotes = "a value that starts with ! needs quotes, or YAML takes it for a tag"
+
+// bareExemption finds a list like [!X-User], of which the parser says only that it has no end.
+var bareExemption = regexp.MustCompile(`(?m)^[^#\n]*[\[,] *![\w-]+\*? *[,\]]`)
+
+func syntaxError(path string, data []byte, err error) error {
+	if at := bareExemption.FindIndex(data); at != nil {
+		return fmt.Errorf("%s: line %d: %s", path, 1+bytes.Count(data[:at[0]], []byte("\n")), needsQuotes)
+	}
+	return fmt.Errorf("%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
 }
 
 func isEmpty(n *yaml.Node) bool { return n.Tag == "!!null" }
@@ -107,6 +120,8 @@ func (f *configFile) textOf(flag *kong.Flag, value *yaml.Node) (string, error) {
 	}
 	var parts []string
 	switch {
+	case strings.HasPrefix(value.Tag, "!") && !strings.HasPrefix(value.Tag, "!!"):
+		return "", f.errorAt(value.Line, "%s", needsQuotes)
 	case isEmpty(value) && flag.IsSlice():
 	case isEmpty(value):
 		return "", f.errorAt(value.Line, "%s has no value", flag.Name)

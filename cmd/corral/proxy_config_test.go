@@ -101,6 +101,10 @@ func TestABadConfigIsRefusedWithItsLine(t *testing.T) {
 		"drop-cookie:\n- a\n- b=hunter2":  "line 4: drop-cookie",
 		"ttl:\n  /a: 1m\n  /b: soon":      "line 4: ttl",
 		"pass: {/a: 1m}":                  "line 2: pass takes a list",
+		"credential-header: [!X-User]":    "line 2: a value that starts with ! needs quotes",
+		"credential-header:\n- !X-User":   "line 3: a value that starts with ! needs quotes",
+		"pass-cookie:\n- a\n- wp_.*":      "line 4: pass-cookie",
+		"partition-header: X-Org":         "line 2: partition-header needs --trust-forwarded",
 		"pass: &a [*a]":                   "line 2: pass",
 		"access-log: maybe":               "line 2: access-log",
 		"log-format: xml":                 "line 2: log-format",
@@ -127,7 +131,7 @@ func TestCheckOpensNothing(t *testing.T) {
 	t.Parallel()
 	inUse := startProxies(t, 1, pagesByQuery).proxies[0].listen
 	path := writeConfig(t, "",
-		fmt.Sprintf("origin: http://%s\nstore: redis://%[1]s\nlisten: %s", testserver.FreeAddr(t), inUse))
+		fmt.Sprintf("origin: http://%s\nstore: redis://%[1]s\nname: shop\nlisten: %s", testserver.FreeAddr(t), inUse))
 	if got := runCorral(t, "proxy", "--config", path, "--check"); got.code != 0 || got.stderr != "" {
 		t.Errorf("got %+v", got)
 	}

@@ -1,15 +1,11 @@
 package main
 
 import (
-	"fmt"
+	"cmp"
 	"log/slog"
-	"math"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/corral/corral/cmd/corral/internal/proxy"
 	"github.com/corral/corral/httpcache"
@@ -24,11 +20,11 @@ type proxyCmd struct {
 	Origin     string `required:"" placeholder:"URL" help:"The service to protect, like http://127.0.0.1:3000."`
 	OriginHost string `placeholder:"HOST" help:"The Host header to send it. By default, the client's."`
 	Listen     string `default:"127.0.0.1:8080" help:"Where to answer clients."`
-	Admin      string `default:"127.0.0.1:8081" help:"Where to serve /healthz, /metrics, /top and /purge; empty for nowhere."`
+	Admin      string `default:"127.0.0.1:8081" help:"Where to serve /healthz, /metrics, /top, /purge and PURGE; empty for nowhere."`
 	AdminToken string `placeholder:"TOKEN" help:"Bearer token for all of those but /healthz. Required unless --admin is on loopback."`
 
 	Store             string        `group:"Fleet" default:"memory" help:"URL of the store where the instances meet; memory is this process alone."`
-	Name              string        `group:"Fleet" default:"proxy" help:"Instances with one name share entries. Give each service its own."`
+	Name              string        `group:"Fleet" help:"Instances with one name share responses, so give each service its own. Required with --store."`
 	NearTTL           time.Duration `group:"Fleet" name:"near-ttl" default:"1s" help:"How long an instance may answer without hearing from the store."`
 	StoreTimeout      time.Duration `group:"Fleet" default:"250ms" help:"Deadline of a store call."`
 	StartWithoutStore bool          `group:"Fleet" help:"Start, as in an outage, if the store does not answer."`
@@ -40,10 +36,12 @@ type proxyCmd struct {
 	Pass               []httprules.Route    `reload:"" group:"Caching" placeholder:"ROUTE" help:"Never cache, queue or purge this route. Repeatable."`
 	StaleFor           time.Duration        `reload:"" group:"Caching" placeholder:"D" help:"stale-while-revalidate for responses that lack it."`
 	StaleIfError       time.Duration        `reload:"" group:"Caching" placeholder:"D" help:"stale-if-error for responses that lack it."`
+	PassCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"A read with this cookie neither uses nor fills the cache; wp_* is a prefix. Repeatable."`
 	DropCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"Remove this cookie from reads; _ga* is a prefix. Repeatable."`
 	KeepCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"Remove all other cookies from reads. Repeatable."`
 	StripCookies       []httprules.Route    `reload:"" group:"Caching" placeholder:"ROUTE" help:"Remove Cookie and Set-Cookie from reads of this route. Repeatable."`
-	CredentialHeader   []fieldName          `reload:"" group:"Caching" placeholder:"NAME" help:"A request header that counts as Authorization does. Repeatable."`
+	CredentialHeader   []credentialName     `reload:"" group:"Caching" placeholder:"NAME" help:"A request header that counts as Authorization does; '!NAME' exempts one that counts by default. Repeatable."`
+	PartitionHeader    fieldName            `reload:"" group:"Caching" placeholder:"NAME" help:"Requests with the same value in this header share responses among themselves alone, whatever their credentials."`
 	Language           []languageTag        `reload:"" group:"Caching" placeholder:"TAG" help:"The site's languages. Accept-Language becomes the best of them, or the first."`
 	DropQuery          []parameterName      `reload:"" group:"Caching" placeholder:"NAME" help:"Remove this query parameter from reads; utm_* is a prefix. Repeatable."`
 	TrustForwarded     bool                 `reload:"" group:"Caching" help:"Believe X-Forwarded-For, -Proto and -Host, because a balancer in front sets them."`
@@ -87,20 +85,41 @@ func (c *proxyCmd) checkFlags() error {
 		{c.MaxBytes > 0, "max-bytes", notPositive},
 		{c.MaxBodyBytes <= c.MaxBytes, "max-body-bytes", "is more than --max-bytes"},
 		{c.MaxLoads == 0 || c.FleetLoads == 0, "max-loads", "contradicts --fleet-loads: give one of them"},
-		{c.Name != "", "name", empty},
+		{c.mayPartition(), "partition-header", "needs --trust-forwarded, unless it names Authorization: " +
+			"the cache does not check its value, so a balancer in front must set it"},
 		{c.Listen != "", "listen", empty},
 	} {
 		if !check.ok {
 			return &proxy.FlagError{Flag: check.flag, Problem: check.problem}
 		}
 	}
+	if _, err := httprules.ParseCredentials(c.credentialHeaders()); err != nil {
+		return &proxy.FlagError{Flag: "credential-header", Problem: "is wrong: " + err.Error()}
+	}
 	return nil
+}
+
+func (c *proxyCmd) mayPartition() bool {
+	return c.PartitionHeader == "" || c.TrustForwarded || strings.EqualFold(string(c.PartitionHeader), "Authorization")
+}
+
+// credentialHeaders has the partition's header too, so that what was stored before it had that role is loaded again.
+func (c *proxyCmd) credentialHeaders() []string {
+	names := texts(c.CredentialHeader)
+	if c.PartitionHeader != "" {
+		names = append(names, string(c.PartitionHeader))
+	}
+	return names
 }
 
 // config has all the settings but the store and the limiter, which must be opened.
 func (c *proxyCmd) config() proxy.Config {
 	ttl, forceTTL := httprules.RouteTTLs(c.TTL), httprules.RouteTTLs(c.ForceTTL)
 	pass, stripCookies := httprules.Routes(c.Pass), httprules.Routes(c.StripCookies)
+	var partition func(*http.Request) string
+	if c.PartitionHeader != "" {
+		partition = httprules.PartitionBy(string(c.PartitionHeader))
+	}
 	return proxy.Config{
 		Origin: c.Origin, OriginHost: c.OriginHost,
 		Listen: c.Listen, Admin: c.Admin, AdminToken: c.AdminToken,
@@ -108,7 +127,7 @@ func (c *proxyCmd) config() proxy.Config {
 		ReadTimeout: c.ReadTimeout, StallTimeout: c.StallTimeout, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
 		AccessLog: c.AccessLog, AccessLogKey: c.AccessLogKey,
 		Cache: httpcache.Options{
-			Name:               c.Name,
+			Name:               cmp.Or(c.Name, "proxy"),
 			TTL:                func(r *http.Request) time.Duration { return ttl.For(r.URL) },
 			ForceTTL:           func(r *http.Request) time.Duration { return forceTTL.For(r.URL) },
 			GuessTTL:           c.GuessTTL,
@@ -118,7 +137,9 @@ func (c *proxyCmd) config() proxy.Config {
 			StripCookies:       func(r *http.Request) bool { return stripCookies.Cover(r.URL) },
 			DropCookies:        texts(c.DropCookie),
 			KeepCookies:        texts(c.KeepCookie),
-			CredentialHeaders:  texts(c.CredentialHeader),
+			PassCookies:        texts(c.PassCookie),
+			CredentialHeaders:  c.credentialHeaders(),
+			Partition:          partition,
 			Languages:          texts(c.Language),
 			DropQuery:          texts(c.DropQuery),
 			TrustForwarded:     c.TrustForwarded,
@@ -130,70 +151,4 @@ func (c *proxyCmd) config() proxy.Config {
 			Logger:             slog.Default(),
 		},
 	}
-}
-
-// A byteSize is a flag like 64MiB.
-type byteSize int64
-
-func (s *byteSize) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n > math.MaxInt64 {
-		return fmt.Errorf("%q is not a size like 64MiB", text)
-	}
-	*s = byteSize(n)
-	return nil
-}
-
-// fleetLoads is a number of loads, autoLoads, or 0 for no cap.
-type fleetLoads int
-
-const autoLoads fleetLoads = -1
-
-func (l *fleetLoads) UnmarshalText(text []byte) error {
-	switch n, err := strconv.Atoi(string(text)); {
-	case strings.EqualFold(string(text), "auto"):
-		*l = autoLoads
-	case err == nil && n > 0:
-		*l = fleetLoads(n)
-	default:
-		return fmt.Errorf("%q is neither a positive number nor auto", text)
-	}
-	return nil
-}
-
-// These are checked one by one as they are read, so that an error can name a line. A space after a comma is let pass.
-type (
-	cookieName    string
-	fieldName     string
-	parameterName string
-	languageTag   string
-)
-
-func (n *cookieName) UnmarshalText(text []byte) error {
-	*n = cookieName(strings.TrimSpace(string(text)))
-	return httprules.CheckName(string(*n), httprules.NotInCookieName)
-}
-
-func (n *fieldName) UnmarshalText(text []byte) error {
-	*n = fieldName(strings.TrimSpace(string(text)))
-	return httprules.CheckName(string(*n), httprules.NotInFieldName)
-}
-
-func (n *parameterName) UnmarshalText(text []byte) error {
-	*n = parameterName(strings.TrimSpace(string(text)))
-	return httprules.CheckName(string(*n), "")
-}
-
-func (t *languageTag) UnmarshalText(text []byte) error {
-	*t = languageTag(strings.TrimSpace(string(text)))
-	_, err := httprules.NewLanguages([]string{string(*t)})
-	return err
-}
-
-func texts[T ~string](values []T) []string {
-	out := make([]string, len(values))
-	for i, value := range values {
-		out[i] = string(value)
-	}
-	return out
 }

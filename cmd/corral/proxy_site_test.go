@@ -28,7 +28,7 @@ func onEachStore(t *testing.T, test func(t *testing.T, store ...string)) {
 		"Cluster":   func(t *testing.T) string { return testserver.RedisCluster(t).URL() },
 		"Memcached": func(t *testing.T) string { return testserver.MemcachedPool(t, 2).URL() },
 	} {
-		t.Run(name, func(t *testing.T) { test(t, "--store", start(t), "--store-timeout", "10s") })
+		t.Run(name, func(t *testing.T) { test(t, "--store", start(t), "--name", "shop", "--store-timeout", "10s") })
 	}
 }
 
@@ -286,7 +286,8 @@ func TestAProxyStartsWithoutItsStoreAndUsesItOnceItIsBack(t *testing.T) {
 	t.Parallel()
 	for _, server := range []*testserver.Server{testserver.Redis(t), testserver.Memcached(t)} {
 		server.Kill()
-		f := startProxies(t, 1, pagesByQuery, "--store", server.URL(), "--start-without-store", "--fleet-loads=2")
+		f := startProxies(t, 1, pagesByQuery, "--store", server.URL(), "--name=shop", "--start-without-store",
+			"--fleet-loads=2")
 		f.get(t, 0, "/?cc=max-age=600")
 		if _, status := f.get(t, 0, "/?cc=max-age=600"); !strings.Contains(status, "hit") {
 			t.Errorf("got Cache-Status: %s", status)
@@ -303,7 +304,7 @@ func TestAProxyStartsWithoutItsStoreAndUsesItOnceItIsBack(t *testing.T) {
 	locked := testserver.Redis(t)
 	wrong := strings.Replace(locked.AddUser("ann", "right", "~* +@all"), "right", "wrong", 1)
 	runCorral(t, "proxy", "--origin=http://"+testserver.FreeAddr(t), "--listen=127.0.0.1:0", "--admin=",
-		"--store", wrong, "--start-without-store").wantFailure(t, "password")
+		"--store", wrong, "--name=shop", "--start-without-store").wantFailure(t, "password")
 }
 
 // A barrier holds goroutines until a number of them wait, or until it is opened.

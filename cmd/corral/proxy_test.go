@@ -59,7 +59,7 @@ func startProxies(t *testing.T, n int, origin http.HandlerFunc, flags ...string)
 
 // onRedis gives the flags for a fleet on one Redis, patient enough for a busy machine.
 func onRedis(redis *testserver.Server) []string {
-	return []string{"--store", redis.URL(), "--store-timeout", "10s"}
+	return []string{"--store", redis.URL(), "--name", "shop", "--store-timeout", "10s"}
 }
 
 // open sends a request to the ith proxy, counted round and round. They all stand for one host.
@@ -191,7 +191,7 @@ func TestFourProxiesQueueNoPrivateResponseBehindAnother(t *testing.T) {
 func TestProxiesGiveNo5xxWhenRedisIsKilledUnderLoad(t *testing.T) {
 	t.Parallel()
 	redis := testserver.Redis(t)
-	f := startProxies(t, 4, pagesByQuery, "--store", redis.URL())
+	f := startProxies(t, 4, pagesByQuery, "--store", redis.URL(), "--name", "shop")
 	var clients sync.WaitGroup
 	clients.Go(func() {
 		sendEvery(5*time.Millisecond, 800, func(i int) {
@@ -329,7 +329,16 @@ func TestProxyRefusesBadFlagsInOneLine(t *testing.T) {
 		{"wildcard", "--ttl=/a/*=1s"},
 		{"--max-bytes", "--max-bytes=lots"},
 		{"--origin-timeout", "--origin-timeout=0"},
-		{"--store", "--store=redis://" + own},
+		{"--store", "--store=redis://" + own, "--name=shop"},
+		{"--name is required", "--store=redis://" + own},
+		{"--name is required", "--store=memcached://" + own, "--name=", "--check"},
+		{"write wp_* for a prefix", "--pass-cookie=wp_.*", "--check"},
+		{"write utm_* for a prefix", "--drop-query=utm_.*", "--check"},
+		{"regular expression", "--keep-cookie=a|b", "--check"},
+		{"--trust-forwarded", "--partition-header=X-Tenant", "--check"},
+		{"one header", "--partition-header=X-*", "--trust-forwarded"},
+		{"cannot be exempted", "--credential-header=!authorization"},
+		{"both added and exempted", "--credential-header=X-Pin,!x-pin"},
 	} {
 		args := []string{"proxy", "--origin=http://" + own, "--listen=127.0.0.1:0", "--admin="}
 		runCorral(t, append(args, test[1:]...)...).wantFailure(t, test[0])

@@ -35,6 +35,11 @@ func withCall(ctx context.Context, c *call) (_ context.Context, detach func()) {
 	return context.WithValue(ctx, callKey{}, ref), func() { ref.Store(nil) }
 }
 
+// WithoutValues returns a context that belongs to the same loader as ctx, if any, and has nothing else of it.
+func WithoutValues(ctx context.Context) context.Context {
+	return context.WithValue(context.Background(), callKey{}, ctx.Value(callKey{}))
+}
+
 // attachedCall returns the loader that ctx is from, or nil if there is none or it has returned.
 func attachedCall(ctx context.Context) *call {
 	if ref, ok := ctx.Value(callKey{}).(*atomic.Pointer[call]); ok {

@@ -1,8 +1,10 @@
 package httprules
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -35,6 +37,28 @@ func (v Validators) Unchanged(request http.Header) bool {
 	}
 	since := ParseDate(request["If-Modified-Since"])
 	return !since.IsZero() && !v.Modified.IsZero() && !v.Modified.After(since)
+}
+
+// HasPreconditions reports whether a request has a condition that is judged before those of [Validators.Unchanged]
+// (RFC 9110, section 13.2.2).
+func HasPreconditions(request http.Header) bool {
+	return len(request["If-Match"])+len(request["If-Unmodified-Since"]) > 0
+}
+
+// Confirms reports whether a 304 is about a stored response, and not some other (RFC 9111, section 4.3.4).
+func Confirms(notModified, stored http.Header) bool {
+	now, held := ValidatorsOf(notModified), ValidatorsOf(stored)
+	if now.ETag != "" {
+		return now.ETag == held.ETag
+	}
+	return now.Modified.IsZero() || held.Modified.IsZero() || now.Modified.Equal(held.Modified)
+}
+
+// LengthOfWhole returns the size that a response, which may be a part, gives for the whole body, or 0.
+func LengthOfWhole(h http.Header) int64 {
+	_, total, _ := strings.Cut(h.Get("Content-Range"), "/")
+	length, _ := strconv.ParseInt(cmp.Or(total, h.Get("Content-Length")), 10, 64)
+	return length
 }
 
 // Conditions returns the fields that ask the origin whether a stored response has changed. There may be none.

@@ -1,24 +1,11 @@
 package httprules
 
 import (
-	"errors"
-	"fmt"
+	"iter"
+	"net/http"
 	"slices"
 	"strings"
 )
-
-// Names is a set of cookie or parameter names. One that ends in * stands for all that start as it does.
-type Names []string
-
-// Match reports whether name is in the set. Case matters.
-func (names Names) Match(name string) bool {
-	return slices.ContainsFunc(names, func(pattern string) bool {
-		if prefix, isPrefix := strings.CutSuffix(pattern, "*"); isPrefix {
-			return strings.HasPrefix(name, prefix)
-		}
-		return name == pattern
-	})
-}
 
 // A CookieFilter removes the cookies in Drop and, if Keep has any names, all that are not in Keep.
 type CookieFilter struct {
@@ -60,31 +47,45 @@ func (f CookieFilter) Keeps(name string) bool {
 }
 
 // Dropped lists the names of the cookies that Apply removes.
-func (f CookieFilter) Dropped(lines []string) (names []string) {
-	for _, line := range lines {
-		for cookie := range strings.SplitSeq(line, ";") {
-			name, _, _ := strings.Cut(cookie, "=")
-			if name = strings.TrimSpace(name); name != "" && !f.Keeps(name) {
-				names = append(names, name)
+func (f CookieFilter) Dropped(lines []string) []string {
+	return slices.DeleteFunc(slices.Collect(cookieNames(lines)), f.Keeps)
+}
+
+// HasCookie reports whether the lines of a Cookie header have a cookie of one of the names.
+func HasCookie(lines []string, names Names) bool {
+	if len(names) == 0 {
+		return false
+	}
+	for name := range cookieNames(lines) {
+		if names.Match(name) {
+			return true
+		}
+	}
+	return false
+}
+
+func cookieNames(lines []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, line := range lines {
+			for cookie := range strings.SplitSeq(line, ";") {
+				name, _, _ := strings.Cut(cookie, "=")
+				name = strings.TrimSpace(name)
+				if name != "" && !yield(name) {
+					return
+				}
 			}
 		}
 	}
-	return names
 }
 
-// The characters that no name of a cookie, or of a header field, has.
-const (
-	NotInCookieName = " \t;=,"
-	NotInFieldName  = " \t;=,:/\"()<>@[]{}?\\"
-)
+func setsCookie(h http.Header) bool { return len(h["Set-Cookie"])+len(h["Set-Cookie2"]) > 0 }
 
-// CheckName refuses a name, for [Names] or [FieldNames], that could never match.
-func CheckName(name, forbidden string) error {
-	if name == "" {
-		return errors.New("a name is empty")
+// RemoveSetCookie reports whether a response set any cookie. If not it only reads h, as others may be doing.
+func RemoveSetCookie(h http.Header) bool {
+	if !setsCookie(h) {
+		return false
 	}
-	if at := strings.IndexAny(name, forbidden); at >= 0 {
-		return fmt.Errorf("a name has %q in it, after %q", name[at], name[:at]) // the rest may be a secret
-	}
-	return nil
+	delete(h, "Set-Cookie")
+	delete(h, "Set-Cookie2")
+	return true
 }

@@ -1,11 +1,9 @@
 package httprules
 
 import (
-	"errors"
 	"mime"
 	"net/http"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -40,6 +38,7 @@ const (
 	Stream      Reason = "stream"
 	Trailers    Reason = "trailers"
 	TooLarge    Reason = "too-large"
+	TooSlow     Reason = "too-slow"
 	Error       Reason = "error"
 )
 
@@ -107,11 +106,19 @@ type Response struct {
 	Status       int
 	Header       http.Header
 	Received     time.Time
-	Credentialed bool // the client whose request it answers had credentials
+	Credentialed bool // the request that it answers had credentials
 }
 
 // Judge decides, from its head alone, what may be done with a response. It is the one test for storing and for sharing.
 func Judge(r Response, p Policy) Terms {
+	t := judge(r, p)
+	if t.Verdict == Unshareable && r.Status >= http.StatusInternalServerError {
+		t.Reason = Error // whatever else it says, that is what the operator needs to know
+	}
+	return t
+}
+
+func judge(r Response, p Policy) Terms {
 	d, targeted := responseDirectives(r.Header)
 	t := Terms{Public: d.public || d.sMaxAge.given}
 	vary, selectable := varyNames(r.Header)
@@ -145,9 +152,7 @@ func Judge(r Response, p Policy) Terms {
 		t.Lifetime, t.Source = min(p.TTL, longest), FromTTL
 	default:
 		t.Lifetime, t.Source = min(guessedLifetime(r, d, date), p.GuessTTL), FromGuessTTL
-		if t.Lifetime <= 0 && r.Status >= http.StatusInternalServerError {
-			return NotShared(Error)
-		} else if t.Lifetime <= 0 {
+		if t.Lifetime <= 0 {
 			return NotShared(NoLifetime)
 		}
 	}
@@ -155,7 +160,7 @@ func Judge(r Response, p Policy) Terms {
 	t.StaleForByRule = t.StaleFor > 0 && !d.staleWhileRevalidate.given
 	t.StaleIfErrorByRule = t.StaleIfError > 0 && !d.staleIfError.given
 
-	if length, _ := strconv.ParseInt(r.Header.Get("Content-Length"), 10, 64); length > p.MaxBodyBytes {
+	if LengthOfWhole(r.Header) > p.MaxBodyBytes {
 		return Terms{Verdict: Oversized, Reason: TooLarge}
 	}
 	if t.Age < t.Lifetime+t.StaleFor {
@@ -184,8 +189,8 @@ var (
 	// guessableStatuses are those of RFC 9110, section 15.1, but for 206.
 	guessableStatuses = slices.Concat(routedStatuses, []int{405, 414, 501})
 
-	// conditionalStatuses each answer one request's conditions.
-	conditionalStatuses = []int{206, 304, 412, 416}
+	// personalStatuses each answer one request's conditions, or are about one client (RFC 6585).
+	personalStatuses = []int{206, 304, 408, 412, 416, 428, 429, 431, 511}
 )
 
 // forbidden returns why no rule may make a response shareable, or "".
@@ -196,9 +201,9 @@ func forbidden(r Response, d directives) Reason {
 		return Private
 	case d.noStore && !d.mustUnderstand: // RFC 9111, section 5.2.2.3
 		return NoStore
-	case len(r.Header["Set-Cookie"])+len(r.Header["Set-Cookie2"]) > 0:
+	case setsCookie(r.Header):
 		return SetCookie
-	case r.Status < 200, r.Status > 599, slices.Contains(conditionalStatuses, r.Status),
+	case r.Status < 200, r.Status > 599, slices.Contains(personalStatuses, r.Status),
 		d.mustUnderstand && http.StatusText(r.Status) == "":
 		return Status
 	case len(r.Header["Trailer"]) > 0:
@@ -212,8 +217,19 @@ func forbidden(r Response, d directives) Reason {
 // restricted reports whether a response says private or no-store anywhere. CDN-Cache-Control and must-understand can
 // set those aside, but only for the lifetime that the origin gives.
 func restricted(h http.Header) bool {
-	d := parseDirectives(slices.Concat(h["Cache-Control"], h["Cdn-Cache-Control"]))
+	d := allDirectives(h)
 	return d.private || d.noStore
+}
+
+func allDirectives(h http.Header) directives {
+	return parseDirectives(slices.Concat(h["Cache-Control"], h["Cdn-Cache-Control"]))
+}
+
+// SuitsCookies reports whether a response, had it been loaded with no cookie, could go to a request that has one. It
+// must say public: a site sends s-maxage to all who are not signed in, and some of those have a page of their own.
+func SuitsCookies(h http.Header) bool {
+	d, _ := responseDirectives(h)
+	return d.public && !HasMember(h["Vary"], "Cookie")
 }
 
 func statedLifetime(h http.Header, d directives, targeted bool, date time.Time) (lifetime time.Duration, stated bool) {
@@ -276,13 +292,10 @@ var Outages = []int{500, 502, 503, 504}
 // MaxRetryAfter is the longest rest that an origin is given, whatever it asks for.
 const MaxRetryAfter = 30 * time.Second
 
-// ErrRateLimited is in the error of a load that was refused with 429. Unlike a 503, that may be about one client only.
-var ErrRateLimited = errors.New("it answered 429")
-
-// RetryAfter returns the rest that a 429 or a 503 asks of every client, or 0. One that is private, or answers a request
-// with credentials, speaks to one client only.
+// RetryAfter returns the rest that a 503 asks of every client, or 0. One that is private, or answers a request with
+// credentials, speaks to one client only, as every 429 does.
 func RetryAfter(r Response) time.Duration {
-	if r.Status != http.StatusTooManyRequests && r.Status != http.StatusServiceUnavailable {
+	if r.Status != http.StatusServiceUnavailable {
 		return 0
 	}
 	if d, _ := responseDirectives(r.Header); d.private || r.Credentialed {

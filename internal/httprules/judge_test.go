@@ -44,7 +44,9 @@ func TestJudgeGivesALifetimeOrAReason(t *testing.T) {
 		{fields: "CDN-CC: private | CC: max-age=10", want: "private"},
 		{fields: "CC: max-age=10, no-store", want: "no-store"},
 		{fields: "CC: max-age=10, no-store, must-understand", want: "10s"},
-		{fields: "CC: max-age=10, must-understand", status: 599, want: "status"},
+		{fields: "CC: max-age=10, must-understand", status: 499, want: "status"},
+		{fields: "CC: public, max-age=10", status: 429, want: "status"},
+		{fields: "CC: no-store", status: 502, want: "error"},
 		{fields: "CC: max-age=10, no-cache", want: "no-cache"},
 		{fields: "CC: max-age=10 | Set-Cookie: a=b", want: "set-cookie"},
 		{fields: "CC: max-age=10 | Vary: *", want: "vary"},
@@ -69,7 +71,7 @@ func TestJudgeGivesALifetimeOrAReason(t *testing.T) {
 		{fields: "CC: no-store", policy: force, want: "no-store"},
 		{fields: "Set-Cookie: a=b", policy: force, want: "set-cookie"},
 		{fields: "CC: max-age=10", credentialed: true, policy: force, want: "credentials"},
-		{fields: "CC: no-cache", status: 500, policy: force, want: "no-cache"},
+		{fields: "CC: no-cache", status: 403, policy: force, want: "no-cache"},
 		{fields: "CC: max-age=60, s-maxage=0", credentialed: true, policy: force, want: "credentials"},
 		{fields: "CC: s-maxage=10, no-cache", credentialed: true, policy: force, want: "credentials"},
 		{fields: "CC: public, max-age=0", credentialed: true, policy: force, want: "credentials"},
@@ -138,15 +140,16 @@ func TestRetryAfterIsBoundedAndForEveryClient(t *testing.T) {
 		credentialed bool
 		seconds      float64
 	}{
-		{429, "Retry-After: 5", false, 5},
+		{429, "Retry-After: 5", false, 0},
+		{503, "Retry-After: 5", false, 5},
 		{503, "Retry-After: 99999999999999999999", false, 30},
 		{503, "Retry-After: Sat, 01 Jan 2000 00:00:07 GMT", false, 7},
 		{503, "Retry-After: Sat, 01 Jan 2000 01:00:07 GMT | Date: Sat, 01 Jan 2000 01:00:00 GMT", false, 7},
 		{503, "Retry-After: Fri, 31 Dec 1999 23:50:00 GMT", false, 0},
 		{503, "Retry-After: -1", false, 0},
 		{500, "Retry-After: 5", false, 0},
-		{429, "Retry-After: 5 | CC: private", false, 0},
-		{429, "Retry-After: 5", true, 0},
+		{503, "Retry-After: 5 | CC: private", false, 0},
+		{503, "Retry-After: 5", true, 0},
 	} {
 		got := RetryAfter(Response{test.status, header(test.fields), newYear, test.credentialed})
 		if got.Seconds() != test.seconds {

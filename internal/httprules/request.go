@@ -7,19 +7,20 @@ import (
 	"time"
 )
 
-// Traits are what a cache needs to know of a request's header.
+// Traits are what a cache needs to know of a request.
 type Traits struct {
-	Credentialed bool // it has a cookie, or is Authorized
-	Authorized   bool // it has a credential other than a cookie, which may be a signature over the rest of it
-	Conditional  bool // it may be answered 304
-	Selective    bool // it may be answered 206, 412 or 416
-	Streaming    bool // it asks for an upgrade or an event stream
-	Directed     bool // it has Cache-Control or Pragma
+	HasCookie   bool
+	Authorized  bool // it has a credential other than a cookie, which may be a signature over the rest of it
+	Conditional bool // it may be answered 304
+	Selective   bool // it may be answered 206, 412 or 416
+	Streaming   bool // it asks for an upgrade or an event stream
+	Directed    bool // it has Cache-Control or Pragma
 }
 
-// TraitsOf finds a request's traits in one pass over its header. The names in credentials count as Authorization does.
-func TraitsOf(h http.Header, credentials FieldNames) (t Traits) {
-	for name, lines := range h {
+// TraitsOf finds a request's traits in one pass over its header.
+func TraitsOf(r *http.Request, credentials CredentialSet) (t Traits) {
+	t.Authorized = hasCertificate(r) && credentials.Has(Certificate)
+	for name, lines := range r.Header {
 		switch name {
 		case "If-None-Match", "If-Modified-Since":
 			t.Conditional = true
@@ -28,36 +29,16 @@ func TraitsOf(h http.Header, credentials FieldNames) (t Traits) {
 		case "Cache-Control", "Pragma":
 			t.Directed = true
 		case "Upgrade":
-			t.Streaming = t.Streaming || AsksForUpgrade(h)
+			t.Streaming = t.Streaming || AsksForUpgrade(r.Header)
 		case "Accept":
 			t.Streaming = t.Streaming || slices.Contains(lines, "text/event-stream")
 		case "Cookie":
-			t.Credentialed = true
+			t.HasCookie = true
 		default:
-			t.Authorized = t.Authorized || IsCredential(name, credentials)
+			t.Authorized = t.Authorized || credentials.Has(name)
 		}
 	}
-	t.Credentialed = t.Credentialed || t.Authorized
 	return t
-}
-
-// IsCredential reports whether a field says who the client is.
-func IsCredential(name string, others FieldNames) bool {
-	return name == "Cookie" || name == "Authorization" || name == "Proxy-Authorization" || others.Match(name)
-}
-
-// FieldNames is a set of header fields. A name that ends in * stands for all that start as it does.
-type FieldNames []string
-
-// Match reports whether a field is in the set, in any letter case, and with underscores for dashes.
-func (names FieldNames) Match(name string) bool {
-	return slices.ContainsFunc(names, func(pattern string) bool {
-		pattern, isPrefix := strings.CutSuffix(pattern, "*")
-		if len(name) < len(pattern) || (len(name) > len(pattern) && !isPrefix) {
-			return false
-		}
-		return strings.EqualFold(dashed(name[:len(pattern)]), dashed(pattern))
-	})
 }
 
 // UnwantedFields lists the fields of a request that must not reach the origin: they could shape a response without
@@ -76,7 +57,8 @@ func UnwantedFields(method string, h http.Header, trustForwarded bool) (names []
 			if isNeedlessUpgrade(lines) {
 				names = append(names, name)
 			}
-		case "X-Forwarded-For", "X-Real-Ip", "X-Forwarded-Proto", "X-Forwarded-Host":
+		case "X-Forwarded-Proto": // it is in the key
+		case "X-Forwarded-For", "X-Real-Ip", "X-Forwarded-Host":
 			if !trustForwarded {
 				names = append(names, name)
 			}
@@ -139,6 +121,15 @@ func isOverride(name string, read bool) bool {
 
 // IsRead reports whether a cache can answer requests with this method.
 func IsRead(method string) bool { return method == http.MethodGet || method == http.MethodHead }
+
+// IsWrite reports whether a request with this method may change something (RFC 9110, section 9.2.1).
+func IsWrite(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect:
+		return false
+	}
+	return true
+}
 
 // RequestDirectives are what a request asks of a cache.
 type RequestDirectives struct {

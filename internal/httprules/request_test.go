@@ -14,10 +14,10 @@ import (
 func TestTraitsOfARequest(t *testing.T) {
 	for fields, want := range map[string]Traits{
 		"Accept: */*":               {},
-		"Cookie: a=b":               {Credentialed: true},
-		"Authorization: a":          {Credentialed: true, Authorized: true},
-		"X_auth_user: a":            {Credentialed: true, Authorized: true},
-		"Key-Ring: a":               {},
+		"Cookie: a=b":               {HasCookie: true},
+		"Authorization: a":          {Authorized: true},
+		"X_who_is: a":               {Authorized: true},
+		"Pin-Code: a":               {},
 		"If-None-Match: *":          {Conditional: true},
 		"Range: bytes=0-":           {Selective: true},
 		"Pragma: no-cache":          {Directed: true},
@@ -25,7 +25,7 @@ func TestTraitsOfARequest(t *testing.T) {
 		"Upgrade: h2c, websocket":   {Streaming: true},
 		"Accept: text/event-stream": {Streaming: true},
 	} {
-		if got := TraitsOf(header(fields), FieldNames{"key", "x-auth-*"}); got != want {
+		if got := TraitsOf(&http.Request{Header: header(fields)}, CredentialSet{Added: FieldNames{"pin", "x-who-*"}}); got != want {
 			t.Errorf("%s: got %+v", fields, got)
 		}
 	}
@@ -115,7 +115,8 @@ func TestVariantsDifferOnlyWhereAnOriginCanTell(t *testing.T) {
 		{"Accept-Encoding", "Accept-Encoding: br, x, GZIP", "Accept-Encoding: gzip, br, zstd;q=0", true},
 	} {
 		vary := []string{test.vary}
-		if same := VariantOf(header(test.a), vary) == VariantOf(header(test.b), vary); same != test.same {
+		variantOf := func(h http.Header) Variant { return VariantOf(h, vary, AcceptedCodings(h["Accept-Encoding"])) }
+		if same := variantOf(header(test.a)) == variantOf(header(test.b)); same != test.same {
 			t.Errorf("%+v: got %v", test, same)
 		}
 	}
@@ -132,21 +133,13 @@ func TestFoldQueryGivesEachQueryOneSpelling(t *testing.T) {
 }
 
 func TestAnUnsafeRequestChangesOnlyItsOwnHostsURLs(t *testing.T) {
-	for _, test := range []struct {
-		method string
-		status int
-		fields string
-		want   string
-	}{
-		{"POST", 303, "Location: c", "[/a/b /a/c]"},
-		{"PUT", 200, "Content-Location: https://SHOP:443/d", "[/a/b https://SHOP:443/d]"},
-		{"POST", 201, "Location: http://other/d", "[/a/b]"},
-		{"POST", 403, "", "[]"},
-		{"OPTIONS", 200, "", "[]"},
+	for fields, want := range map[string]string{
+		"Location: c":                          "[/a/b /a/c]",
+		"Content-Location: https://SHOP:443/d": "[/a/b https://SHOP:443/d]",
+		"Location: http://other/d":             "[/a/b]",
 	} {
-		got := Changed(test.method, &url.URL{Path: "/a/b"}, []string{"shop"}, test.status, header(test.fields))
-		if fmt.Sprint(got) != test.want {
-			t.Errorf("%+v: got %v", test, got)
+		if got := Changed(&url.URL{Path: "/a/b"}, []string{"shop"}, header(fields)); fmt.Sprint(got) != want {
+			t.Errorf("%s: got %v", fields, got)
 		}
 	}
 }

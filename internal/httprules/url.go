@@ -50,16 +50,49 @@ func FoldHost(host string) string {
 	return strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(host), ":80"), ":443")
 }
 
-// Changed lists the URLs that a request for target may have changed, going by its response (RFC 9111, section 4.4).
-// hosts are the names of the server, which may speak for no other.
-func Changed(method string, target *url.URL, hosts []string, status int, h http.Header) []*url.URL {
-	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect:
-		return nil
+// SentPath is the path as the client sent it, before any middleware rewrote the URL.
+func SentPath(r *http.Request) string {
+	path, _, _ := strings.Cut(r.RequestURI, "?")
+	if strings.HasPrefix(path, "/") {
+		return path
 	}
-	if status < http.StatusOK || status >= http.StatusBadRequest {
-		return nil
+	_, rest, _ := strings.Cut(path, "://")
+	if at := strings.IndexByte(rest, '/'); at >= 0 {
+		return rest[at:]
 	}
+	return r.URL.EscapedPath()
+}
+
+// JoinQuery puts a query, unless it is empty, after a path.
+func JoinQuery(path, query string) string {
+	if query == "" {
+		return path
+	}
+	return path + "?" + query
+}
+
+// HostsOf lists the names by which a server is known, given a request's Host and X-Forwarded-Host.
+func HostsOf(host string, forwarded []string) []string {
+	for outermost := range Members(forwarded) {
+		return []string{outermost, host}
+	}
+	return []string{host}
+}
+
+// NotSent is the Proxy-Status (RFC 9209) of an error for a request of which the origin got nothing.
+const NotSent = "corral; error=destination_unavailable"
+
+// WasNotSent reports whether a response says [NotSent].
+func WasNotSent(h http.Header) bool { return slices.Contains(h["Proxy-Status"], NotSent) }
+
+// RefusesWrite reports whether a response shows that its request changed nothing. A 5xx may come after the commit.
+func RefusesWrite(status int, h http.Header) bool {
+	return status/100 == 4 || status == http.StatusNotImplemented || WasNotSent(h)
+}
+
+// Changed lists the URLs that a write to target may have changed, going by the header of its response (RFC 9111,
+// section 4.4). hosts are the names of the server, which may speak for no other.
+func Changed(target *url.URL, hosts []string, h http.Header) []*url.URL {
 	changed := []*url.URL{target}
 	for _, location := range slices.Concat(h["Location"], h["Content-Location"]) {
 		u, err := url.Parse(location)

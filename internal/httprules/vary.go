@@ -31,11 +31,11 @@ func varyNames(h http.Header) (names []string, selectable bool) {
 	return slices.Compact(names), true
 }
 
-// VariantOf digests the named fields of a request.
-func VariantOf(h http.Header, names []string) Variant {
+// VariantOf digests the named fields of a request, with codings in place of its Accept-Encoding.
+func VariantOf(h http.Header, names []string, codings Codings) Variant {
 	text := make([]byte, 0, 256)
 	for _, name := range names {
-		text = appendField(text, name, h[name])
+		text = appendField(text, name, h[name], codings)
 	}
 	// To a CGI origin, Accept_Language is Accept-Language.
 	var aliases []string
@@ -46,59 +46,21 @@ func VariantOf(h http.Header, names []string) Variant {
 	}
 	slices.Sort(aliases)
 	for _, name := range aliases {
-		text = appendField(text, name, h[name])
+		text = appendField(text, name, h[name], codings)
 	}
 	return sha256.Sum256(text)
 }
 
 // appendField appends a field in a form that cannot run into the next one, and that tells empty from absent.
-func appendField(text []byte, name string, lines []string) []byte {
+func appendField(text []byte, name string, lines []string, codings Codings) []byte {
 	value := strings.Join(lines, ", ")
 	switch name {
 	case "Accept-Encoding":
-		value, lines = AcceptedCodings(lines), nil
+		value = codings.String()
+		lines = nil
 	case "Accept-Language":
 		value = strings.ToLower(strings.ReplaceAll(value, " ", ""))
 	}
 	text = append(append(text, name...), ':', byte(min(len(lines), 1)))
 	return append(binary.AppendUvarint(text, uint64(len(value))), value...)
-}
-
-// codingSets is indexed by a bit each for gzip, br and zstd.
-var codingSets = [...]string{"", "gzip", "br", "gzip, br", "zstd", "gzip, zstd", "br, zstd", "gzip, br, zstd"}
-
-// AcceptedCodings reduces Accept-Encoding to one of eight spellings. A load sends the origin that spelling, so whatever
-// it chooses suits every request that has the same one.
-func AcceptedCodings(lines []string) string {
-	set := 0
-	for member := range Members(lines) {
-		coding, weight, weighted := strings.Cut(member, ";")
-		if weighted && !strings.ContainsAny(weight, "123456789") {
-			continue
-		}
-		switch strings.ToLower(strings.TrimSpace(coding)) {
-		case "gzip", "x-gzip":
-			set |= 1
-		case "br":
-			set |= 2
-		case "zstd":
-			set |= 4
-		}
-	}
-	return codingSets[set]
-}
-
-// SuitsVariant reports whether a response's coding suits every request of the same variant as the one that it answers.
-// It may not if that request offered the origin more than AcceptedCodings leaves.
-func SuitsVariant(request, response http.Header) bool {
-	reduced := AcceptedCodings(request["Accept-Encoding"])
-	if strings.Join(request["Accept-Encoding"], ", ") == reduced {
-		return true
-	}
-	for coding := range Members(response["Content-Encoding"]) {
-		if !HasMember([]string{reduced}, coding) {
-			return false
-		}
-	}
-	return true
 }

@@ -20,28 +20,22 @@ type accessLog struct {
 	key []byte
 }
 
-func (a *accessLog) serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	start, tally := time.Now(), &tallyWriter{ResponseWriter: w}
-	defer func() { // also when the response is aborted
-		attrs := append(make([]slog.Attr, 0, 10),
-			slog.String("client", r.RemoteAddr), slog.String("method", r.Method),
-			slog.String("host", r.Host), slog.String("path", r.URL.Path),
-			// The cache writes a status for every connection that is not taken over.
-			slog.Int("status", cmp.Or(tally.status, http.StatusSwitchingProtocols)), slog.Int64("bytes", tally.bytes),
-			slog.Duration("duration", time.Since(start)))
-		statuses := w.Header()["Cache-Status"]
-		attrs = append(attrs, slog.String("cache", strings.Join(statuses, ", ")))
-		if len(statuses) > 0 { // the last is this cache's
-			if _, reason, found := strings.Cut(statuses[len(statuses)-1], "; reason="); found {
-				attrs = append(attrs, slog.String("reason", reason))
-			}
+func (a *accessLog) write(w *tallyWriter, r *http.Request, took time.Duration) {
+	attrs := append(make([]slog.Attr, 0, 10),
+		slog.String("client", r.RemoteAddr), slog.String("method", r.Method),
+		slog.String("host", r.Host), slog.String("path", r.URL.Path),
+		slog.Int("status", w.finalStatus()), slog.Int64("bytes", w.bytes), slog.Duration("duration", took))
+	statuses := w.Header()["Cache-Status"]
+	attrs = append(attrs, slog.String("cache", strings.Join(statuses, ", ")))
+	if len(statuses) > 0 { // the last is this cache's
+		if _, reason, found := strings.Cut(statuses[len(statuses)-1], "; reason="); found {
+			attrs = append(attrs, slog.String("reason", reason))
 		}
-		if r.URL.RawQuery != "" {
-			attrs = append(attrs, slog.String("query", a.hideValues(r.URL.RawQuery)))
-		}
-		a.log.LogAttrs(r.Context(), slog.LevelInfo, "request", attrs...)
-	}()
-	next.ServeHTTP(tally, r)
+	}
+	if r.URL.RawQuery != "" {
+		attrs = append(attrs, slog.String("query", a.hideValues(r.URL.RawQuery)))
+	}
+	a.log.LogAttrs(r.Context(), slog.LevelInfo, "request", attrs...)
 }
 
 // hideValues replaces each value in a query, which may be a secret, with a digest that tells it from other values. A
@@ -66,6 +60,9 @@ type tallyWriter struct {
 	status int
 	bytes  int64
 }
+
+// finalStatus relies on the cache, which writes a status for every connection that is not taken over.
+func (w *tallyWriter) finalStatus() int { return cmp.Or(w.status, http.StatusSwitchingProtocols) }
 
 func (w *tallyWriter) WriteHeader(status int) {
 	w.status = status

@@ -116,6 +116,7 @@ type comparison struct {
 	want, got answer
 	asked     received   // without the cache
 	received  []received // with it
+	forOthers int        // how many of those were made without the client's cookie
 }
 
 func (c *comparison) cacheStatusHas(text string) bool {
@@ -174,11 +175,18 @@ var differences = []struct {
 		if !c.isRead() || c.Upload != "" {
 			return
 		}
+		cookie := "" // only a public response is loaded without it
+		if slices.Contains(c.ResponseFields, "Cache-Control: "+public) {
+			cookie = "Cookie"
+		}
 		for i := range c.received {
 			r := &c.received[i]
+			if r.Header.Get("Cookie") != c.asked.Header.Get("Cookie") {
+				c.forOthers++
+			}
 			r.Method = strings.Replace(r.Method, http.MethodGet, c.Method, 1)
 			for _, name := range []string{
-				"Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "Accept-Encoding",
+				"Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "Accept-Encoding", cookie,
 			} {
 				if r.Header[name] = c.asked.Header[name]; r.Header[name] == nil {
 					delete(r.Header, name)
@@ -187,13 +195,17 @@ var differences = []struct {
 		}
 	}},
 	{"Interim responses", func(c *comparison) {
-		// With no request there are none, and a request that is sent again has its own.
-		if len(c.received) != 1 && len(c.got.Interim) == len(c.received)*len(c.want.Interim) {
+		// With no request of its own there are none, and a request that is sent again has its own.
+		if own := len(c.received) - c.forOthers; own != 1 && len(c.got.Interim) == own*len(c.want.Interim) {
 			c.got.Interim = c.want.Interim
 		}
 	}},
 	{"Forwarding fields", func(c *comparison) {
-		c.dropRequestFields("X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host")
+		c.dropRequestFields("X-Forwarded-For")
+		if c.proxied {
+			c.dropRequestFields("X-Forwarded-Proto", "X-Forwarded-Host", "Via")
+			c.dropResponseFields("Via")
+		}
 	}},
 	{"Framing", func(c *comparison) {
 		c.dropResponseFields("Connection", "Keep-Alive", "Trailer") // the last stays in a header that no trailer can follow

@@ -2,15 +2,20 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/corral/corral/internal/httprules"
 )
 
 const (
@@ -28,6 +33,7 @@ type origin struct {
 	url       *url.URL
 	host      string
 	transport *http.Transport
+	running   context.Context // ends when the proxy has drained
 	metrics   *metrics
 	log       *slog.Logger
 	loggedAt  atomic.Int64 // the second in which a failure was last logged
@@ -39,9 +45,10 @@ func newOrigin(config Config, m *metrics) (*origin, error) {
 		return nil, err
 	}
 	o := &origin{url: u, host: config.OriginHost, metrics: m, log: config.Cache.Logger}
+	connectTimeout := min(dialTimeout, config.Cache.LoadTimeout)
 	o.transport = &http.Transport{
-		DialContext:            (&net.Dialer{Timeout: dialTimeout}).DialContext,
-		TLSHandshakeTimeout:    dialTimeout,
+		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout:    connectTimeout,
 		ResponseHeaderTimeout:  config.Cache.LoadTimeout,
 		ExpectContinueTimeout:  time.Second,
 		MaxResponseHeaderBytes: 4 * maxHeaderBytes,
@@ -62,7 +69,7 @@ func newOrigin(config Config, m *metrics) (*origin, error) {
 }
 
 // rewrite addresses a request to the origin. The forwarding headers that are still on it are a trusted balancer's,
-// since the cache has removed all others.
+// since all others have been removed.
 func (o *origin) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host = o.url.Scheme, o.url.Host
 	r.Out.URL.RawQuery = r.In.URL.RawQuery // ReverseProxy drops what it cannot parse, such as "a=1;b=2"
@@ -79,10 +86,19 @@ func (o *origin) rewrite(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = values
 		}
 	}
+	addVia(r.Out.Header, r.In.Proto)
+}
+
+// addVia names the proxy after those that a message has passed (RFC 9110, section 7.6.3). It makes one line of them,
+// since some servers read only the first.
+func addVia(h http.Header, proto string) {
+	own := strings.TrimPrefix(proto, "HTTP/") + " corral"
+	h.Set("Via", strings.Join(slices.Concat(h["Via"], []string{own}), ", "))
 }
 
 func (o *origin) answered(response *http.Response) error {
 	o.metrics.countOriginRequest(response.Request.Context(), strconv.Itoa(response.StatusCode/100)+"xx")
+	addVia(response.Header, response.Proto)
 	return nil
 }
 
@@ -96,6 +112,9 @@ func (o *origin) failed(w http.ResponseWriter, r *http.Request, err error) {
 	o.metrics.countOriginRequest(r.Context(), result)
 	if now := time.Now().Unix(); result != "cancelled" && o.loggedAt.Swap(now) != now {
 		o.log.Warn("the origin failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	if sent, isWrite := r.Context().Value(sentKey{}).(*atomic.Bool); isWrite && !sent.Load() {
+		w.Header().Set("Proxy-Status", httprules.NotSent) // so the cache keeps what it may need during the outage
 	}
 	w.Header().Set("Cache-Control", "no-store")
 	http.Error(w, http.StatusText(status), status)

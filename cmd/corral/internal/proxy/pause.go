@@ -2,13 +2,11 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/corral/corral"
-	"github.com/corral/corral/internal/httprules"
 )
 
 // refusalsToPause is how many loads in a row must be told to retry later before all loads are. One may be about its own
@@ -42,9 +40,6 @@ func (p *pauser) observe(next *corral.Observer) *corral.Observer {
 
 // restAfter notes how a load ended, and returns how long to pause for, or 0.
 func (p *pauser) restAfter(err error, now time.Time) time.Duration {
-	if errors.Is(err, httprules.ErrRateLimited) { // or one client over its own limit could stop every load
-		return 0
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	wait, refused := corral.RetryIn(err)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/httpcache"
-	"github.com/corral/corral/internal/httprules"
 )
 
 const (
@@ -21,7 +20,9 @@ const (
 	idleTimeout       = 2 * time.Minute
 	maxHeaderBytes    = 64 << 10
 
-	tunnelPoll = 20 * time.Millisecond
+	// loadMargin lets the transport give up on a silent origin before the cache does. The cache then sees a 504, and
+	// not a handler that may yet answer.
+	loadMargin = 250 * time.Millisecond
 )
 
 // A Proxy has its listeners open, and answers on them once Serve is called.
@@ -34,11 +35,12 @@ type Proxy struct {
 	cached  http.Handler // the cache around the origin
 
 	accessLog accessLog
-	logAccess atomic.Bool
+	current   atomic.Pointer[Config] // for the settings that Reload replaces
 
 	public, admin net.Listener // admin may be nil
 	draining      atomic.Bool
 	tunnels       atomic.Int64 // requests for an upgrade, which the server stops counting once they get one
+	writes        atomic.Int64 // unsafe requests, which purge as they end
 }
 
 // Listen checks the configuration and opens the listeners. The caller must then call Serve, which closes them.
@@ -48,10 +50,10 @@ func Listen(config Config) (_ *Proxy, err error) {
 	}
 	p := &Proxy{config: config, log: config.Cache.Logger}
 	p.accessLog = accessLog{p.log, []byte(cmp.Or(config.AccessLogKey, rand.Text()))}
-	p.logAccess.Store(config.AccessLog)
+	p.current.Store(&p.config)
 	defer func() {
 		if err != nil {
-			p.close()
+			_ = p.close() // nothing has been served, so no purge is lost
 		}
 	}()
 	notShared := func() map[string]uint64 { return p.cache.NotShared() }
@@ -61,7 +63,9 @@ func Listen(config Config) (_ *Proxy, err error) {
 	if p.origin, err = newOrigin(config, p.metrics); err != nil {
 		return nil, err
 	}
-	if config.Cache.Observer = p.metrics.observer; config.PauseLoads {
+	config.Cache.LoadTimeout += loadMargin
+	config.Cache.Observer = p.metrics.observer
+	if config.PauseLoads {
 		config.Cache.Observer = (&pauser{limiter: config.Cache.Limiter, log: p.log}).observe(p.metrics.observer)
 	}
 	if p.cache, err = httpcache.New(config.Cache); err != nil {
@@ -79,20 +83,33 @@ func Listen(config Config) (_ *Proxy, err error) {
 	return p, nil
 }
 
-// Reload takes the cache's rules and AccessLog from config, and ignores the rest. After an error nothing has changed.
-func (p *Proxy) Reload(config Config) error {
-	if err := p.cache.Reload(config.Cache); err != nil {
+// Reload takes the cache's rules and AccessLog from the config that read returns, and ignores the rest. After an error
+// nothing has changed.
+func (p *Proxy) Reload(read func() (Config, error)) error {
+	config, err := read()
+	if err == nil {
+		err = p.cache.Reload(config.Cache)
+	}
+	if err != nil {
+		p.metrics.countReloads("failed", 1)
 		return err
 	}
-	p.logAccess.Store(config.AccessLog)
+	p.current.Store(&config)
+	p.metrics.countReloads("ok", 1)
 	return nil
 }
 
-// Serve answers requests until ctx ends. It then drains, and returns nil.
+// Serve answers requests until ctx ends, and then drains. It returns an error if a purge has not reached the store.
 func (p *Proxy) Serve(ctx context.Context) error {
-	defer p.close()
+	err := p.serve(ctx)
+	p.awaitPurges()
+	return cmp.Or(p.close(), err)
+}
+
+func (p *Proxy) serve(ctx context.Context) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop() // which ends the tunnels
+	defer stop() // which ends the tunnels and the writes
+	p.origin.running = running
 	public, admin := p.newServer(running, http.HandlerFunc(p.serveClient)), p.newServer(running, p.adminHandler())
 	defer public.Close()
 	defer admin.Close()
@@ -118,50 +135,6 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	return nil
 }
 
-func (p *Proxy) serveClient(w http.ResponseWriter, r *http.Request) {
-	if httprules.AsksForUpgrade(r.Header) {
-		p.tunnels.Add(1)
-		defer p.tunnels.Add(-1)
-		p.serveCached(w, r)
-		return
-	}
-	if p.draining.Load() {
-		// A client that is told so sends no request into a connection that is being closed.
-		w.Header().Set("Connection", "close")
-	}
-	if r.ProtoAtLeast(1, 1) {
-		p.serveCached(w, r)
-		return
-	}
-	conn := r.Context().Value(connKey{}).(*stallConn)
-	conn.unfinished.Store(true)
-	p.serveCached(w, r) // which panics if the body breaks off
-	conn.unfinished.Store(false)
-}
-
-func (p *Proxy) serveCached(w http.ResponseWriter, r *http.Request) {
-	if p.logAccess.Load() {
-		p.accessLog.serve(p.cached, w, r)
-	} else {
-		p.cached.ServeHTTP(w, r)
-	}
-}
-
-// drain fails the health check, serves on for DrainDelay, and then gives requests and tunnels DrainTimeout to end.
-func (p *Proxy) drain(ctx context.Context, public *http.Server) error {
-	p.draining.Store(true)
-	p.log.Info("draining", "timeout", p.config.DrainTimeout, "delay", p.config.DrainDelay)
-	time.Sleep(p.config.DrainDelay)
-
-	ctx, cancel := context.WithTimeout(ctx, p.config.DrainTimeout)
-	defer cancel()
-	err := public.Shutdown(ctx)
-	for ; err == nil && p.tunnels.Load() > 0; err = ctx.Err() {
-		time.Sleep(tunnelPoll)
-	}
-	return err
-}
-
 func (p *Proxy) newServer(ctx context.Context, handler http.Handler) *http.Server {
 	return &http.Server{
 		Handler:     handler,
@@ -174,20 +147,5 @@ func (p *Proxy) newServer(ctx context.Context, handler http.Handler) *http.Serve
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
-	}
-}
-
-// close releases whatever Listen got as far as making.
-func (p *Proxy) close() {
-	for _, listener := range []net.Listener{p.public, p.admin} {
-		if listener != nil {
-			listener.Close()
-		}
-	}
-	if p.cache != nil {
-		p.cache.Close()
-	}
-	if p.origin != nil {
-		p.origin.transport.CloseIdleConnections()
 	}
 }

@@ -1,4 +1,4 @@
-package httpcache
+package httpformat
 
 import (
 	"fmt"
@@ -19,12 +19,12 @@ import (
 // share a store throughout a deploy, and a purge by either must reach what the other stored.
 
 func TestAResponseStoredByAnEarlierReleaseOpens(t *testing.T) {
-	want := stored{
+	want := Response{
 		Terms: httprules.Terms{
 			Verdict: httprules.Shareable, Lifetime: time.Minute, Age: 5 * time.Second,
 			StaleFor: time.Second, StaleIfError: time.Hour, Public: true, Vary: []string{"Accept-Encoding"},
 		},
-		Variant: httprules.VariantOf(http.Header{"Accept-Encoding": {"gzip"}}, []string{"Accept-Encoding"}),
+		Variant: httprules.VariantOf(nil, []string{"Accept-Encoding"}, httprules.Gzip),
 		Tags:    []string{"//", "//shop.test/a", "red"},
 		Status:  http.StatusOK,
 		Header:  http.Header{"Etag": {`"a"`}, "List": {"1", "\xff"}},
@@ -35,28 +35,28 @@ func TestAResponseStoredByAnEarlierReleaseOpens(t *testing.T) {
 	want.Terms.Source, want.Terms.Reason = httprules.FromForceTTL, httprules.NoCache
 	want.Added, want.Removed, want.LengthAdded, want.Pattern = []string{"List"}, []string{"Gone"}, true, "GET /a"
 	want.Loaded, want.HandlerTags, want.HasSources = time.Unix(1e9, 0).UTC(), []string{"red"}, true
-	want.Reliance = reliance{CredentialHeaders: []string{"key"}, DroppedCookies: []string{"_ga"}, StrippedCookies: true}
+	want.Reliance = Reliance{CredentialHeaders: []string{"key"}, DroppedCookies: []string{"_ga"}, StrippedCookies: true}
 	wantStored(t, "testdata/response-with-rules.gob", want)
 }
 
-func wantStored(t *testing.T, path string, want stored) {
+func wantStored(t *testing.T, path string, want Response) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := codec{}.Unmarshal(data)
+	got, err := Unmarshal(data)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !reflect.DeepEqual(got.Stored, want) {
-		t.Errorf("got %+v, want %+v", got.Stored, want)
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
 func TestTheTagsOfAURLAndItsPrefixesStayAsTheyAre(t *testing.T) {
 	want := []string{"//", "//*shop.test/", "//*shop.test/a/", "//*shop.test/a/b", "//shop.test/a/b?c=A"}
-	if got := keyTags("http://shop.test/a/b?c=%41"); !slices.Equal(got, want) {
+	if got := Key("http://shop.test/a/b?c=%41").Tags(); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -66,14 +66,17 @@ func TestKeysAndTagsAreThoseOfEarlierReleases(t *testing.T) {
 	describe := func(target string, h http.Header) {
 		r := httptest.NewRequest(http.MethodGet, target, nil)
 		r.Header, r.URL.Path = h, strings.TrimPrefix(r.URL.Path, "/stripped")
-		key, _ := keyOf(r)
-		slot := slotKey(credentialedPrefix+key, h, []string{"Accept-Language", "Lang"}, 1)
-		if a, b := keyTags(key), keyTags(slot); !slices.Equal(a, b) {
-			t.Errorf("a URL has tags %q, and its slot %q", a, b)
+		key, _ := KeyOf(r)
+		slot := ("credentialed " + key).SlotFor(h, []string{"Accept-Language", "Lang"}, 1)
+		qualified := key.InPartition("http://other.test/").InOuterVariant(httprules.Variant{})
+		for _, other := range []Key{slot, qualified, (CookiePrefix + AuthorizedPrefix + qualified).Slot(7)} {
+			if a, b := key.Tags(), other.Tags(); !slices.Equal(a, b) {
+				t.Errorf("a URL has tags %q, and %s has %q", a, other, b)
+			}
 		}
 		// The file has the tags of a stored response. Today's purges of everything and of its URL must name them.
-		hosts, path, query := parseKey(key)
-		tags := append([]string{everyTag}, new(rules).purgeTags(hosts, &url.URL{Path: path, RawQuery: query})...)
+		hosts, path, query := key.parse()
+		tags := append([]string{EveryTag}, URLTags(hosts, nil, &url.URL{Path: path, RawQuery: query})...)
 		tags = slices.DeleteFunc(tags, func(tag string) bool { return tag == "//shop.test/a/b?c=A" })
 		fmt.Fprintf(&got, "%s\n\t%s\n\t%q\n", string(key), string(slot), tags)
 	}
