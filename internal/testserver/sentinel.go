@@ -3,6 +3,7 @@ package testserver
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,21 +28,29 @@ type Sentinel struct {
 // RedisSentinel starts a Sentinel. args go to the primary and the replica.
 func RedisSentinel(tb testing.TB, args ...string) *Sentinel {
 	tb.Helper()
-	path := Program(tb, "redis-server")
 	primary, replica := Redis(tb, args...), Redis(tb, args...)
 	replica.Follow(primary)
+	return &Sentinel{Servers: []*Server{primary, replica}, Monitor: Monitor(tb, primary.Addr), tb: tb}
+}
 
+// Monitor starts a sentinel that announces primary, a host:port, as it is written. args are more options.
+func Monitor(tb testing.TB, primary string, args ...string) *Server {
+	tb.Helper()
+	path := Program(tb, "redis-server")
+	host, port, err := net.SplitHostPort(primary)
+	Must(tb, err)
 	dir := tb.TempDir()
-	config := fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1\n", MasterName, primary.port())
+	config := "sentinel resolve-hostnames yes\nsentinel announce-hostnames yes\n"
+	config += fmt.Sprintf("sentinel monitor %s %s %s 1\n", MasterName, host, port)
 	Must(tb, os.WriteFile(filepath.Join(dir, "sentinel.conf"), []byte(config), 0o600))
-	monitor := start(tb, dir, spec{
+	return start(tb, dir, spec{
 		url: func(addr string) string { return "redis+sentinel://" + addr + "/" + MasterName },
 		command: func(s *Server) *exec.Cmd {
-			return exec.Command(path, "sentinel.conf", "--sentinel", "--bind", "127.0.0.1", "--port", s.port())
+			base := []string{"sentinel.conf", "--sentinel", "--bind", "127.0.0.1", "--port", s.port()}
+			return exec.Command(path, append(base, args...)...)
 		},
 		ready: logged("+monitor"),
 	})
-	return &Sentinel{Servers: []*Server{primary, replica}, Monitor: monitor, tb: tb}
 }
 
 // URL returns the address in the form that the corral command takes.

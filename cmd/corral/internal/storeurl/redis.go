@@ -50,6 +50,7 @@ func newClient(addr address) (redis.UniversalClient, error) {
 		if err != nil {
 			return nil, err
 		}
+		options.Dialer = verifyingDialer(options.TLSConfig, options.Addrs, options.DialTimeout)
 		return redis.NewClusterClient(options), nil
 	case sentinel:
 		return newSentinelClient(*u)
@@ -65,7 +66,7 @@ func newClient(addr address) (redis.UniversalClient, error) {
 // the sentinels'.
 func newSentinelClient(u url.URL) (redis.UniversalClient, error) {
 	query, user := u.Query(), u.User
-	u.User = url.UserPassword(query.Get("sentinel_username"), query.Get("sentinel_password"))
+	u.User = sentinelUser(query)
 	query.Del("sentinel_username")
 	query.Del("sentinel_password")
 	if !query.Has("master_name") {
@@ -88,7 +89,12 @@ func newSentinelClient(u url.URL) (redis.UniversalClient, error) {
 		options.Username = user.Username()
 		options.Password, _ = user.Password()
 	}
+	options.Dialer = verifyingDialer(options.TLSConfig, options.SentinelAddrs, options.DialTimeout)
 	return redis.NewFailoverClient(options), nil
+}
+
+func sentinelUser(query url.Values) *url.Userinfo {
+	return url.UserPassword(query.Get("sentinel_username"), query.Get("sentinel_password"))
 }
 
 // replicaReads is a hook that sends GET in place of GETEX, with which the store makes a replica refuse its reads.

@@ -45,25 +45,13 @@ func OpenToRead(ctx context.Context, rawURL string) (s store.Store, closeStore f
 var ErrDown = errors.New("the store does not answer")
 
 // OpenEvenIfDown is [Open], but returns the store along with an error that is [ErrDown]. A server that refuses the
-// password, or is of another kind than the URL says, has answered.
+// password, shows a certificate that is refused, or speaks another protocol than the URL says, has answered.
 func OpenEvenIfDown(ctx context.Context, rawURL string) (s store.Store, closeStore func() error, err error) {
-	if rawURL == "memory" {
-		return open(ctx, rawURL)
+	s, closeStore, err = connect(ctx, rawURL, nil)
+	if s != nil && err != nil {
+		return s, closeStore, fmt.Errorf("%w: %s: %w", ErrDown, Redact(rawURL), err)
 	}
-	if s, closeStore, err = build(rawURL, nil); err != nil {
-		return nil, nil, fmt.Errorf("bad store URL: %w", err)
-	}
-	err = check(ctx, s)
-	_, answered := errors.AsType[redis.Error](err)
-	switch {
-	case err == nil:
-		return s, closeStore, nil
-	case ctx.Err() == nil && (!answered || redis.IsLoadingError(err) || redis.IsClusterDownError(err) ||
-		redis.IsMasterDownError(err) || redis.IsMaxClientsError(err) || redis.HasErrorPrefix(err, "BUSY")):
-		return s, closeStore, fmt.Errorf("%w: %s: %w", ErrDown, Redact(rawURL), explain(err))
-	}
-	_ = closeStore() // err is the one to tell
-	return nil, nil, fmt.Errorf("store %s: %w", Redact(rawURL), explain(err))
+	return s, closeStore, err
 }
 
 // Validate returns the error that [Open] would for a URL that is malformed. It asks the store nothing.
@@ -71,34 +59,58 @@ func Validate(rawURL string) error {
 	if rawURL == "memory" {
 		return nil
 	}
-	_, closeStore, err := build(rawURL, nil)
+	addr, err := parse(rawURL)
 	if err != nil {
-		return fmt.Errorf("bad store URL: %w", err)
+		return badURL(err)
+	}
+	_, closeStore, err := build(addr, nil)
+	if err != nil {
+		return badURL(err)
 	}
 	return closeStore()
 }
 
+// badURL shows not even a redacted URL: in one that is malformed, the password may be anywhere.
+func badURL(err error) error { return fmt.Errorf("bad store URL: %w", err) }
+
 func open(ctx context.Context, rawURL string, hooks ...redis.Hook) (s store.Store, closeStore func() error, err error) {
+	s, closeStore, err = connect(ctx, rawURL, hooks)
+	if s != nil && err != nil {
+		_ = closeStore() // err is the one to tell
+		return nil, nil, fmt.Errorf("store %s: %w", Redact(rawURL), err)
+	}
+	return s, closeStore, err
+}
+
+// connect builds a store and checks it. It returns the store along with an error only if the store is down.
+func connect(ctx context.Context, rawURL string, hooks []redis.Hook) (store.Store, func() error, error) {
 	if rawURL == "memory" {
 		return memstore.New(), func() error { return nil }, nil
 	}
-	s, closeStore, err = build(rawURL, hooks)
-	if err != nil {
-		// Not even a redacted URL is shown: in one that is malformed, the password may be anywhere.
-		return nil, nil, fmt.Errorf("bad store URL: %w", err)
-	}
-	if err := check(ctx, s); err != nil {
-		_ = closeStore() // err is the one to tell
-		return nil, nil, fmt.Errorf("store %s: %w", Redact(rawURL), explain(err))
-	}
-	return s, closeStore, nil
-}
-
-func build(rawURL string, hooks []redis.Hook) (store.Store, func() error, error) {
 	addr, err := parse(rawURL)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, badURL(err)
 	}
+	s, closeStore, err := build(addr, hooks)
+	if err != nil {
+		return nil, nil, badURL(err)
+	}
+	failure := check(ctx, s)
+	if failure == nil {
+		return s, closeStore, nil
+	}
+	cause := misconfiguration(ctx, addr, failure)
+	if cause == nil && ctx.Err() != nil {
+		cause = explain(ctx.Err())
+	}
+	if cause == nil {
+		return s, closeStore, explain(failure)
+	}
+	_ = closeStore() // cause is the one to tell
+	return nil, nil, fmt.Errorf("store %s: %w", Redact(rawURL), cause)
+}
+
+func build(addr address, hooks []redis.Hook) (store.Store, func() error, error) {
 	if addr.kind != memcached {
 		return openRedis(addr, hooks)
 	}
@@ -162,16 +174,16 @@ func explain(err error) error {
 	switch _, moved := redis.IsMovedError(err); {
 	case errors.Is(err, context.Canceled):
 		return err
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
-		return errors.New("no answer in time")
 	case redis.HasErrorPrefix(err, "NOAUTH"):
-		return errors.New("the server needs a password (NOAUTH)")
+		return errors.New("the server needs a password (NOAUTH): put it in the URL, a sentinel's as sentinel_password")
 	case redis.HasErrorPrefix(err, "WRONGPASS"):
 		return errors.New("wrong user name or password (WRONGPASS)")
 	case errors.Is(err, redis.Nil):
 		return errors.New("the sentinels know no primary of that name")
 	case moved:
 		return errors.New("the server is part of a Cluster: use redis+cluster://")
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
+		return errors.New("no answer in time")
 	}
 	return errors.New(strings.Join(strings.Fields(err.Error()), " "))
 }

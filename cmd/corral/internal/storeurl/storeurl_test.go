@@ -3,6 +3,7 @@ package storeurl_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -35,8 +36,13 @@ func wantFailure(t *testing.T, url, cause string) {
 		t.Fatalf("%s opened", url)
 	}
 	t.Log(err)
-	if text := err.Error(); !strings.Contains(text, cause) || strings.Contains(text, "\n") ||
-		strings.Contains(text, "s3cret") {
+	wantCause(t, url, err, cause)
+}
+
+func wantCause(t *testing.T, url string, err error, cause string) {
+	t.Helper()
+	text := fmt.Sprint(err)
+	if !strings.Contains(text, cause) || strings.Contains(text, "\n") || strings.Contains(text, "s3cret") {
 		t.Errorf("%s: the error is %q, want one line with %q and no password", url, text, cause)
 	}
 }
