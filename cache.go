@@ -34,6 +34,7 @@ func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 		}
 	}
 	cfg.Types, cfg.Table = types, table
+	cfg.HugeValues = types.codec.Huge
 	c := &Cache[K, V]{table: table}
 	start := func() (stop func() error) {
 		c.node = engine.New(cfg)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/codecinfo"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
@@ -107,6 +108,8 @@ func sizeOf(key httpformat.Key, e *entry) int {
 }
 
 type codec struct{}
+
+func (codec) CodecInfo() codecinfo.Info { return codecinfo.Info{Huge: true} }
 
 func (codec) Marshal(e *entry) ([]byte, error) { return e.Stored.Marshal() }
 

@@ -6,11 +6,14 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/corral/corral/internal/testserver"
 )
 
 // asCommand is set in the environment of a test binary that is to act as the corral command.
@@ -28,6 +31,14 @@ func TestMain(m *testing.M) {
 		return
 	}
 	os.Exit(m.Run())
+}
+
+// useBuiltCommand makes a test start the command as users build it. The test's own program may have the race detector,
+// which multiplies its memory.
+func useBuiltCommand(t *testing.T) {
+	command := filepath.Join(t.TempDir(), "corral")
+	testserver.Run(t, "go", "build", "-o", command, ".")
+	t.Setenv(commandPath, command)
 }
 
 // A process is the real command, running. Its outputs may be read at any time.

@@ -10,11 +10,11 @@ import (
 // By default Go lets the heap grow to twice what is live. For a proxy that is too little while it holds few responses,
 // so it collects all the time, and too much when it holds many, since they are mostly bytes that cost nothing to scan.
 const (
-	gcHeadroom                 = 48 << 20
-	minGCPercent, maxGCPercent = 30, 400
+	minGCHeadroom, maxGCHeadroom = 16 << 20, 48 << 20
+	minGCPercent, maxGCPercent   = 20, 400
 )
 
-// tuneGC has the heap grow by about gcHeadroom between collections, unless the operator has set the collector up.
+// tuneGC has the heap grow by a headroom between collections, unless the operator has set the collector up.
 func tuneGC() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		retuneGC(100)
@@ -23,16 +23,17 @@ func tuneGC() {
 
 // retuneGC sets the collector's percentage, and arranges to be called again after the next collection.
 func retuneGC(current int) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	percent := gcPercentFor(live[0].Value.Uint64())
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
+	metrics.Read(heap)
+	percent := gcPercentFor(heap[0].Value.Uint64(), heap[1].Value.Uint64())
 	if percent != current {
 		debug.SetGCPercent(percent)
 	}
 	runtime.AddCleanup(new(*byte), retuneGC, percent)
 }
 
-// gcPercentFor rounds to tens, since each change stops the world.
-func gcPercentFor(live uint64) int {
-	return int(min(max(gcHeadroom*10/max(live, 1)*10, minGCPercent), maxGCPercent))
+// gcPercentFor gives more headroom the more a collection has to scan. It rounds to tens, since each change stops the world.
+func gcPercentFor(live, scanned uint64) int {
+	headroom := min(minGCHeadroom+2*scanned, maxGCHeadroom)
+	return int(min(max(headroom*10/max(live, 1)*10, minGCPercent), maxGCPercent))
 }

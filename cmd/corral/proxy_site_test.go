@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
@@ -332,10 +331,7 @@ func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from /proc")
 	}
-	// The test's own program may have the race detector, which multiplies its memory.
-	command := filepath.Join(t.TempDir(), "corral")
-	testserver.Run(t, "go", "build", "-o", command, ".")
-	t.Setenv(commandPath, command)
+	useBuiltCommand(t)
 	const clients, size, parts = 1000, 4 << 20, 16
 	part := bytes.Repeat([]byte("x"), size/parts)
 	// No body begins until every request has arrived. Copying the bodies keeps this process so busy that a client could

@@ -9,6 +9,9 @@ type Info struct {
 	// JSON says that values go through encoding/json, which can change them without an error.
 	JSON bool
 
+	// Huge says that values of some megabytes are to be expected among small ones.
+	Huge bool
+
 	// Size returns the length that data had before compression. It is nil for a codec that does not compress.
 	Size func(data []byte) int
 }

@@ -40,6 +40,8 @@ type Config struct {
 	Types Types
 	Table Table
 
+	HugeValues bool // as the codec says; see large.go
+
 	// OmittedKeyFields names the parts of the key type that its text leaves out.
 	OmittedKeyFields []string
 }

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"bytes"
 	"context"
+	"slices"
 
+	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -12,27 +15,81 @@ import (
 // They show whether the value is still the same, and have all that a lease or an Expire changes.
 const largeRecord = 4 << 10
 
-// completePartial gives the snapshots that have only the first bytes of their records the rest: from their entries if
-// the values are the same, and otherwise from the store.
-func (n *Node) completePartial(ctx context.Context, seen []snapshot, queries []protocol.Query) {
-	var changed []*storeclient.Item
+// With Config.HugeValues, a node reads no more than hugeRecord of a key that it does not hold. It then reads and decodes
+// only a few of the records that have more at once, since each takes three times its size meanwhile.
+const (
+	hugeRecord   = 256 << 10
+	maxHugeReads = 2
+)
+
+// readLimit returns how much of a key's record to read at first, or 0 for all of it.
+func (n *Node) readLimit(s *snapshot) int {
+	switch {
+	case s.whole:
+		return 0
+	case s.entry != nil && s.entry.stored.large != nil:
+		return record.StartLen
+	case n.cfg.HugeValues:
+		return hugeRecord
+	}
+	return 0
+}
+
+// completeAndResolve is resolve for snapshots of which some may have only the first bytes of their records. They get the
+// rest from their entries if the values are the same, and otherwise from the store.
+func (n *Node) completeAndResolve(
+	ctx context.Context, seen []snapshot, queries []protocol.Query, at clock.Tick,
+) []snapshot {
+	changed := n.completeFromEntries(seen, queries)
+	if n.cfg.HugeValues && slices.ContainsFunc(seen, isHugeAndUnread) {
+		for _, item := range changed {
+			item.Value = bytes.Clone(item.Value[:min(len(item.Value), record.StartLen)]) // many may be waiting
+		}
+		select {
+		case n.hugeReads <- struct{}{}:
+			// Those who were ahead may have fetched the same values.
+			changed = n.completeFromEntries(seen, queries)
+			if len(changed) > 0 {
+				defer func() { <-n.hugeReads }()
+			} else {
+				<-n.hugeReads
+			}
+		case <-ctx.Done(): // the read fails with that
+		}
+	}
+	n.store.Read(ctx, changed...)
+	return n.resolve(ctx, seen, queries, at)
+}
+
+// isHugeAndUnread goes by the value that the node holds, if too little of the record has been read to tell.
+func isHugeAndUnread(s snapshot) bool {
+	unread := s.item.Partial && s.item.Err == nil && s.parsed == nil
+	return unread && (len(s.item.Value) >= hugeRecord || s.entry != nil && s.entry.size >= hugeRecord)
+}
+
+// completeFromEntries returns the items that have to be read whole.
+func (n *Node) completeFromEntries(seen []snapshot, queries []protocol.Query) (changed []*storeclient.Item) {
 	for i := range seen {
 		s := &seen[i]
-		if s.item.Limit = 0; !s.item.Partial || s.item.Err != nil {
+		s.item.Limit = 0
+		if !s.item.Partial || s.item.Err != nil {
 			continue
 		}
-		if s.parsed = s.recordFrom(s.entry); s.parsed != nil {
+		s.parsed = s.recordFrom(s.entry)
+		if s.parsed != nil {
 			continue
 		}
 		// Another caller may have fetched the new value meanwhile.
 		held := n.cfg.Table.Peek(s.key.user)
-		if s.parsed = s.recordFrom(held); s.parsed != nil {
-			s.entry, queries[i].Tags = held, nil
-		} else {
+		s.parsed = s.recordFrom(held)
+		if s.parsed == nil {
 			changed = append(changed, &s.item)
+			continue
 		}
+		s.entry = held
+		queries[i].Tags = nil
 	}
-	n.store.Read(ctx, changed...)
+	return changed
 }
 
 // recordFrom returns the snapshot's record without its data, if its first bytes show that it has e's value; or nil.

@@ -67,9 +67,7 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 	for i, s := range seen {
 		seen[i] = snapshot{key: s.key, entry: s.entry, item: storeclient.Item{Key: s.key.stored}, lapsed: s.lapsed}
 		set.Items = append(set.Items, &seen[i].item)
-		if s.entry != nil && s.entry.stored.large != nil && !s.whole {
-			seen[i].item.Limit = record.StartLen
-		}
+		seen[i].item.Limit = n.readLimit(&s)
 		// The value has probably not changed, so its tags and sources are asked for in the same call.
 		if s.entry != nil && len(s.entry.stored.tags) > 0 {
 			queries[i].Tags = set.Add(s.entry.stored.tags, i == len(seen)-1)
@@ -77,15 +75,12 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 	}
 	at := n.clock.Tick()
 	n.store.Read(ctx, set.Items...)
-	n.completePartial(ctx, seen, queries)
-	return n.resolve(ctx, seen, queries, at)
+	return n.completeAndResolve(ctx, seen, queries, at)
 }
 
 // lookAt is look for records that a write has just returned, and that the store gave after a tick.
 func (n *Node) lookAt(records []snapshot, at clock.Tick) []snapshot {
-	queries := make([]protocol.Query, len(records))
-	n.completePartial(context.Background(), records, queries)
-	return n.resolve(context.Background(), records, queries, at)
+	return n.completeAndResolve(context.Background(), records, make([]protocol.Query, len(records)), at)
 }
 
 // resolve completes snapshots that have their records, and returns them. queries has room for each.

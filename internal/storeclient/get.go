@@ -2,8 +2,13 @@ package storeclient
 
 import "context"
 
-// assumedSize is the size that a record is taken to have when only its first bytes have been seen.
-const assumedSize = 256 << 10
+const (
+	// assumedSize is the size that a record is taken to have when only its first bytes have been seen.
+	assumedSize = 256 << 10
+
+	// usualSize is the most that is expected of a read with a limit. A higher limit is a guard, which few records reach.
+	usualSize = 4 << 10
+)
 
 // A read asks for a key's record or, if limit is positive, for that many of its first bytes.
 type read struct {
@@ -50,7 +55,7 @@ func (c *Client) readOf(item *Item) (r read, size int) {
 	switch {
 	case item.Limit > 0 && c.ReadsParts():
 		// One byte more tells a record that was cut from one that ends at the limit.
-		return read{item.Key, item.Limit + 1}, item.Limit
+		return read{item.Key, item.Limit + 1}, min(item.Limit, usualSize)
 	case item.Partial:
 		return read{key: item.Key}, assumedSize
 	}
