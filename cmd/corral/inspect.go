@@ -76,11 +76,14 @@ type inspectCmd struct {
 	fleetFlags
 	Limiter *string  `placeholder:"NAME" help:"Show the fleet limiter of this Name, rather than keys. A group's own has the group's Name."`
 	JSON    bool     `help:"Print one JSON object, which has the whole of each value."`
-	Keys    []string `arg:"" optional:"" name:"key" help:"The keys to show."`
+	Keys    []string `arg:"" optional:"" name:"key" help:"The keys or URLs to show."`
 }
 
 func (*inspectCmd) Help() string {
-	return "It changes nothing, and exits 1 if the name or a key is not found.\n\n" + keyHelp
+	return "It changes nothing, and exits 1 if the name or a key is not found.\n\n" +
+		"For a proxy or an httpcache, give a URL. It shows each response and marker that the URL has under either " +
+		"scheme, behind a balancer, with credentials and in every variant. For a partition or another forwarded host, " +
+		"give the full key, as the proxy's /top lists it.\n\n" + keyHelp
 }
 
 func (c *inspectCmd) Run(ctx context.Context) error {

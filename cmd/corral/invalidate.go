@@ -14,13 +14,15 @@ import (
 
 const invalidateHelp = "Running nodes hear of it as they do of the library's own call. A key or tag that is not " +
 	"found is invalidated all the same, in case a node holds a copy, and the exit status is 1. " +
-	"In a group, the values that were built from it go too, and tags reach every member.\n\n" + keyHelp
+	"In a group, the values that were built from it go too, and tags reach every member.\n\n" +
+	"For a proxy or an httpcache, give a URL, without the parameters that the cache drops. It is purged under either " +
+	"scheme, in every variant, partition and forwarded form.\n\n" + keyHelp
 
 // targetFlags say what to invalidate.
 type targetFlags struct {
 	fleetFlags
 	Tag  tagList  `placeholder:"TAG..." help:"Every value that has one of these tags, in place of keys."`
-	Keys []string `arg:"" optional:"" name:"key" help:"The keys, in every version."`
+	Keys []string `arg:"" optional:"" name:"key" help:"The keys or URLs, in every version."`
 }
 
 // A tagList takes each word up to the next flag. It does not split on commas, which a tag may have.

@@ -6,40 +6,76 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 )
 
-// Inspect reports on the keys, and writes nothing. If the name is found but some keys are not, it returns the report
-// along with an error that wraps [ErrNotFound].
+// underivedHint follows the error for a URL that has been loaded or purged lately, but is under none of its keys.
+const underivedHint = "the URL's tag has a record, so it may be under a key with a partition's digest, " +
+	"outer middleware's digest or another forwarded host; the proxy's /top has the full key"
+
+// Inspect reports on the keys, and writes nothing. In an httpcache, a URL stands for each key in use that can be
+// derived from it. If the name is found but some keys are not, it returns the report along with an error that wraps
+// [ErrNotFound].
 func (f *Fleet) Inspect(ctx context.Context, typed []string) (*Report, error) {
 	head, err := f.head(ctx)
 	if err != nil {
 		return nil, err
 	}
-	texts, keys := f.entries(typed)
-	records, err := f.read(ctx, keys)
+	pages, err := f.pagesOf(ctx, typed)
+	if err != nil {
+		return nil, err
+	}
+	asTyped, err := f.inspectKeys(ctx, typed, head)
 	if err != nil {
 		return nil, err
 	}
 	report := &Report{Target: f.target}
 	var missing []string
-	for i, text := range texts {
-		key := Key{Key: text, StoreKey: keys[i], Values: []Value{}}
-		if err := f.describe(ctx, &key, records[i], head); err != nil {
+	var underived bool
+	for i, key := range asTyped {
+		derived, tagged, err := f.inspectPage(ctx, pages[i], head)
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if report.Keys = append(report.Keys, key); !key.Found {
-			missing = append(missing, text)
+		case len(derived) > 0:
+			report.Keys = append(report.Keys, derived...)
+		case key.Found:
+			report.Keys = append(report.Keys, key)
+		default:
+			report.Keys = append(report.Keys, key)
+			missing = append(missing, key.Key)
+			underived = underived || tagged
 		}
 	}
 	switch {
 	case len(missing) == 0:
 		return report, nil
-	case len(missing) == len(texts) && head.Gen == 0:
+	case len(missing) == len(typed) && head.Gen == 0:
 		return nil, f.unknownName()
+	case underived:
+		return report, fmt.Errorf("%w (%s)", notFound("key", missing, f.target), underivedHint)
 	}
 	return report, notFound("key", missing, f.target)
+}
+
+// inspectKeys describes each key, whether or not it is found.
+func (f *Fleet) inspectKeys(ctx context.Context, typed []string, head record.Head) ([]Key, error) {
+	texts, storeKeys := f.entries(typed)
+	records, err := f.read(ctx, storeKeys)
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]Key, len(texts))
+	for i, text := range texts {
+		keys[i] = Key{Key: text, StoreKey: storeKeys[i], Values: []Value{}}
+		err := f.describe(ctx, &keys[i], records[i], head)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return keys, nil
 }
 
 func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.Head) error {
@@ -99,6 +135,13 @@ func (f *Fleet) valueOf(q protocol.Query, inv protocol.Invalidations, head recor
 		out.State = StaleIfError
 	default:
 		out.State = Expired
+	}
+	if v.Version == httpformat.Version && len(v.Data) > 0 { // a value that was not kept may have no data
+		response, err := responseOf(v.Data)
+		if err != nil {
+			out.Note = "it does not decode as a response: " + err.Error()
+		}
+		out.Response = response
 	}
 	out.Sources, out.Reason = f.explain(q, inv, head)
 	return out

@@ -9,14 +9,20 @@ import (
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/protocol"
-	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/store"
 )
 
 // Keys applies protocol.Delete or protocol.Expire, and returns the texts of the keys that the store had: as an entry
 // or, in a group, as the source of other values. If it lacked some, the error wraps [ErrNotFound]. Those are
 // invalidated too: a node may hold a copy of a record that was evicted, or that a full store refused.
+//
+// In an httpcache it also purges each URL, which is found if its tag has a record. The key of that text is still
+// invalidated, since a member of a group may only seem to be an httpcache.
 func (f *Fleet) Keys(ctx context.Context, op protocol.Op, typed []string) (found []string, err error) {
+	tagged, err := f.purgePages(ctx, op, typed)
+	if err != nil {
+		return nil, err
+	}
 	texts, keys := f.entries(typed)
 	sourceKeys := f.sourceKeys(keys)
 	records, err := f.read(ctx, slices.Concat(keys, sourceKeys))
@@ -25,11 +31,13 @@ func (f *Fleet) Keys(ctx context.Context, op protocol.Op, typed []string) (found
 	}
 	var missing, unused []string
 	for i, text := range texts {
-		if inUse(records[i], clock.Wall()) || sourceKeys != nil && record.ParseTag(records[len(keys)+i]).Gen != 0 {
+		held := inUse(records[i], clock.Wall()) || sourceKeys != nil && isTagRecord(records[len(keys)+i])
+		if held || tagged[i] {
 			found = append(found, text)
-			continue
+		} else {
+			missing = append(missing, text)
 		}
-		if missing = append(missing, text); sourceKeys != nil {
+		if !held && sourceKeys != nil {
 			unused = append(unused, sourceKeys[i])
 		}
 	}
@@ -68,7 +76,7 @@ func (f *Fleet) Tags(ctx context.Context, op protocol.Op, tags []string) (found 
 	}
 	var missing, unused []string
 	for i, tag := range tags {
-		if record.ParseTag(records[i]).Gen != 0 {
+		if isTagRecord(records[i]) {
 			found = append(found, keytext.String(tag))
 		} else {
 			missing, unused = append(missing, keytext.String(tag)), append(unused, keys[i])

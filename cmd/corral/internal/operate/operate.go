@@ -138,6 +138,8 @@ func inUse(raw []byte, now clock.Unix) bool {
 	return err != nil || len(e.Values) > 0 || e.Lease.Token != 0 || now < e.Failure.End() || now < e.HeldUntil
 }
 
+func isTagRecord(raw []byte) bool { return record.ParseTag(raw).Gen != 0 }
+
 // notFound is the error for keys or tags, whose texts must be printable.
 func notFound(noun string, texts []string, in Target) error {
 	if len(texts) > 1 {

@@ -72,6 +72,9 @@ type Value struct {
 	Bytes        int      `json:"bytes"`
 	Preview      string   `json:"preview"`
 	Data         []byte   `json:"data_base64"`
+
+	Response *Response `json:"response,omitempty"` // of an httpcache
+	Note     string    `json:"note,omitempty"`     // why a value of an httpcache has no Response
 }
 
 // A State says what a node would do with a value.
@@ -214,6 +217,13 @@ func (b *block) value(v Value) {
 	if v.NotFound {
 		b.line("    value", "none: the origin does not have the key")
 		return
+	}
+	if v.Response != nil {
+		b.response(v.Response)
+		return
+	}
+	if v.Note != "" {
+		b.line("    note", "%s", keytext.String(v.Note))
 	}
 	b.line("    bytes", "%s", humanize.Comma(int64(v.Bytes)))
 	if len(v.Preview) < v.Bytes {
