@@ -41,12 +41,21 @@ func (l *load) start(ctx context.Context, r *http.Request) *call {
 	return c
 }
 
-// askForWhole sends the generalized request, as a conditional one if the previous response has validators. A
-// response with sources is always made again, since a handler that answers 304 may not have read them all.
+// mayRevalidate reports whether a 304 may renew the previous response. One with sources is always made again, since a
+// handler that answers 304 may not have read them all. So is one that may have been made for a credential.
+func (l *load) mayRevalidate() bool {
+	if l.previous == nil {
+		return false
+	}
+	s := &l.previous.Stored
+	return s.Status == http.StatusOK && !s.HasSources && s.Reliance.KnownCredentials && l.x.matches(l.previous, l.r)
+}
+
+// askForWhole sends the generalized request, as a conditional one if the previous response has validators.
 func (l *load) askForWhole(ctx context.Context) *call {
 	var conditions http.Header
-	if p := l.previous; p != nil && p.Stored.Status == http.StatusOK && !p.Stored.HasSources && l.x.matches(p, l.r) {
-		conditions = httprules.Conditions(p.Stored.Header)
+	if l.mayRevalidate() {
+		conditions = httprules.Conditions(l.previous.Stored.Header)
 	}
 	r := l.r.Clone(l.r.Context())
 	maps.Copy(r.Header, conditions)
@@ -57,7 +66,9 @@ func (l *load) askForWhole(ctx context.Context) *call {
 	old := &l.previous.Stored
 	if !httprules.Confirms(c.Header, old.Header) {
 		c.body.unpin()
-		return l.start(ctx, l.r)
+		c = l.start(ctx, l.r)
+		c.askedAgain = true
+		return c
 	}
 	if _, c.err = c.body.await(ctx, nil); c.err != nil {
 		return c
@@ -76,10 +87,7 @@ func (l *load) askForWhole(ctx context.Context) *call {
 // to be cacheable, the cache cannot count on a second request, or on answering from a whole response: a link may work
 // only once, a route may have only HEAD, and a signature may cover the conditions.
 func (l *load) startsWithOwnRequest() bool {
-	if l.forOthers || l.previous != nil {
-		return false
-	}
-	return l.x.method == http.MethodHead || l.x.Selective || (l.x.Authorized && l.x.Conditional)
+	return !l.forOthers && l.previous == nil && l.x.wantsPart()
 }
 
 // askForOwn sends the load's request with the client's own method and conditions.
@@ -113,21 +121,28 @@ func (x *exchange) askAsSent(ctx context.Context, key httpformat.Key) (*call, ht
 
 // isWholeResponse reports whether the origin has answered askForOwn as it would have the generalized request.
 func (l *load) isWholeResponse(own *call) bool {
-	return l.x.method == http.MethodGet && own.status == http.StatusOK && !l.x.Authorized
+	return l.x.method == http.MethodGet && !l.x.Authorized &&
+		own.status == http.StatusOK && httprules.IgnoresConditions(own.Header)
 }
 
 // markerFor returns the marker that the answer to askForOwn makes, or nil if the whole response looks worth loading.
 func (l *load) markerFor(own *call) *entry {
 	switch t := httprules.Judge(l.responseOf(statusOfWhole(own.status), own.Header), l.policy); {
-	case t.Verdict == httprules.Shareable:
-		return nil
-	case t.Verdict == httprules.Unconfirmed:
-		return newMarker(httprules.NotShared(t.Reason))
-	case own.status >= http.StatusBadRequest && !l.key.IsAuthorized():
-		return newVoid(t.Reason) // it may be the method or the range that was refused
-	default:
+	case own.status == http.StatusPreconditionFailed, own.status == http.StatusRequestedRangeNotSatisfiable:
+		return newVoid(t.Reason)
+	case t.Verdict == httprules.Oversized:
 		return newMarker(t)
+	case t.Verdict != httprules.Shareable, l.x.method == http.MethodHead && mayBeForMethod(own.status):
+		return newMarkerForParts(t.Reason)
+	case own.status == http.StatusOK && !httprules.IgnoresConditions(own.Header) && l.x.Selective:
+		return newMarkerForParts(httprules.Vary)
 	}
+	return nil
+}
+
+// mayBeForMethod reports whether routers give a status to a GET for a route that has only HEAD, or the reverse.
+func mayBeForMethod(status int) bool {
+	return status == http.StatusNotFound || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented
 }
 
 // statusOfWhole is the status that a request would have got without its conditions and range.

@@ -43,6 +43,7 @@ type call struct {
 	head
 	err         error            // why there is no response
 	revalidated bool             // head and body are a stored response's, which the origin has confirmed
+	askedAgain  bool             // it follows a 304 that was not about the stored response
 	verbatim    bool             // the request had the client's own method and conditions
 	overdue     bool             // it has outlasted its load, and the head is yet to be read
 	reason      httprules.Reason // why it is for one client alone

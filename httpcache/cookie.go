@@ -24,7 +24,7 @@ const unsuitableFor = markerTTL / 2
 
 // serveWithCookie answers a request that has a cookie, and for which nothing is held.
 func (x *exchange) serveWithCookie(urlKey httpformat.Key) {
-	if x.cache.public.has(urlKey) {
+	if x.cache.public.has(urlKey) && !x.cache.unsuitable.has(urlKey) {
 		x.serveURL(urlKey)
 		return
 	}
@@ -91,7 +91,7 @@ func (x *exchange) passWithCookie(key httpformat.Key, result corral.Result[*entr
 
 // stopLoadingWithoutCookie keeps a URL whose load was in vain from costing each request with a cookie two.
 func (x *exchange) stopLoadingWithoutCookie(urlKey httpformat.Key) {
-	x.cache.public.remove(urlKey)
+	x.cache.unsuitable.add(urlKey)
 	marker := newCookieMarker(httpformat.LoadUnsuitable)
 	// After an error the engine logs it, and removes the key when it can.
 	_ = x.cache.entries.Set(context.WithoutCancel(x.r.Context()), httpformat.CookiePrefix+urlKey, marker)
@@ -112,8 +112,15 @@ func withoutCookie(r *http.Request) *http.Request {
 	return r.WithContext(ctx)
 }
 
-// confirmFailure is called when a load without the cookie has found the origin failing. A handler may fail for want of
-// a context value, and that must not start a back-off for every client. So the client's own request decides.
+// isInDoubt reports whether the failure of a load without the cookie needs confirming. A handler may fail for want of a
+// context value, and the back-off would then fail every client, unless there is a response to serve meanwhile.
+func (l *load) isInDoubt(ctx context.Context, failure error) bool {
+	_, asksForRest := corral.RetryIn(failure)
+	return failure != nil && !isRefusal(failure) && !asksForRest && ctx.Err() == nil &&
+		!l.previous.coversFailures(time.Now())
+}
+
+// confirmFailure sends the client's own request, and returns its failure, if any.
 func (l *load) confirmFailure(ctx context.Context) (failure error) {
 	c, policy := l.x.askAsSent(ctx, l.key)
 	reason := httprules.Error

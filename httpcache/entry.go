@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"cmp"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -44,6 +45,11 @@ func newEntry(s httpformat.Response) *entry {
 
 func newMarker(t httprules.Terms) *entry { return newEntry(httpformat.Response{Terms: t}) }
 
+// newMarkerForParts returns a marker that a plain GET takes for another variant.
+func newMarkerForParts(reason httprules.Reason) *entry {
+	return newEntry(httpformat.Response{Terms: httprules.NotShared(cmp.Or(reason, httprules.Status)), ForParts: true})
+}
+
 // newVoid returns the result of a load that has learned nothing that holds for other clients.
 func newVoid(reason httprules.Reason) *entry {
 	return newEntry(httpformat.Response{Terms: httprules.NotShared(reason), Void: true})
@@ -70,6 +76,11 @@ func (e *entry) isVariantOf(h http.Header) bool {
 func (e *entry) mayStandIn(now time.Time) bool {
 	fresh, staleFor, staleIfError := e.Stored.Terms.Windows()
 	return e.Stored.Loaded.IsZero() || now.Sub(e.Stored.Loaded) < fresh+max(staleFor, staleIfError)
+}
+
+// coversFailures reports whether the entry, which may be nil, is or will be served when a load fails.
+func (e *entry) coversFailures(now time.Time) bool {
+	return e != nil && e.Stored.Terms.StaleIfError > 0 && e.mayStandIn(now)
 }
 
 // adapt turns an entry's terms into the engine's.

@@ -38,7 +38,9 @@ type exchange struct {
 	cookied      bool // it still has a cookie
 	credentialed bool // it has another credential
 
-	topKey httpformat.Key // what it is counted under; set before the first fetch
+	// Set before the first fetch.
+	topKey       httpformat.Key // what it is counted under
+	needsContext bool           // a load without the context's values could be of the wrong variant
 
 	// rest, if set, ends the response once serve has returned, and so holds on to no entry while a client is slow.
 	rest func()

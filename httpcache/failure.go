@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/httprules"
@@ -40,18 +41,25 @@ func (l *load) failureOf(c *call) error {
 	if wait := httprules.RetryAfter(response); wait > 0 {
 		return corral.RetryAfter(originError(http.StatusServiceUnavailable), wait)
 	}
-	switch c.status {
-	case http.StatusBadRequest, http.StatusRequestTimeout, http.StatusTooManyRequests,
-		http.StatusRequestHeaderFieldsTooLarge:
-		// These refuse the client whose request was used, and say nothing against the response that others are getting.
-		if l.previous != nil {
-			return errRefused
-		}
+	if l.refusesOneClient(c.status) && l.previous != nil && l.previous.mayStandIn(time.Now()) {
+		return errRefused
 	}
 	if isOutage(c.status) {
 		return originError(c.status)
 	}
 	return nil
+}
+
+// refusesOneClient reports whether a status is about the client whose request the load used, and says nothing against
+// the response that others would get.
+func (l *load) refusesOneClient(status int) bool {
+	switch status {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusRequestHeaderFieldsTooLarge:
+		return true
+	case http.StatusBadRequest:
+		return l.previous != nil // or else it may be the URL that is bad
+	}
+	return false
 }
 
 // statusOf chooses the status for an error. It goes by the text, which is all of an error that reaches other nodes.

@@ -297,3 +297,28 @@ func must(tb testing.TB, err error) {
 		tb.Fatal(err)
 	}
 }
+
+func TestIfMatchIsJudgedBeforeIfNoneMatch(t *testing.T) {
+	onSite(t, httpcache.Options{}, 1, func(s *site) {
+		s.answer(200, forAMinute, `ETag: "1"`, "Last-Modified: Fri, 31 Dec 1999 12:00:00 GMT")
+		s.get("/")
+		s.get("/", `If-None-Match: "1"`, `If-Match: "2"`).wantStatus(412)
+		s.get("/", `If-None-Match: "1"`, "If-Unmodified-Since: Fri, 31 Dec 1999 11:00:00 GMT").wantStatus(412)
+		s.get("/", `If-None-Match: "1"`, `If-Match: "1"`).wantStatus(304)
+		s.wantRequests(1)
+	})
+}
+
+func TestCacheStatusSaysOnlyWhatHappened(t *testing.T) {
+	onSites(t, httpcache.Options{}, func(s *site) {
+		s.answer(200, "Cache-Control: public, max-age=600, stale-while-revalidate=600")
+		s.get("/", "Authorization: a").wantField("Cache-Status", "corral; fwd=miss; stored; ttl=600")
+		s.get("/").wantSerial(1).wantField("Cache-Status", "corral; hit; ttl=600")
+
+		must(s, s.caches[0].SoftPurgeAll(s.Context()))
+		s.get("/").wantField("Cache-Status", "corral; hit; detail=stale; ttl=0")
+
+		s.answer(502, "Cache-Control: no-store")
+		s.get("/down").wantReason("error")
+	})
+}

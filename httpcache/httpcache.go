@@ -47,8 +47,10 @@ type Cache struct {
 	varied keySet
 	// public has the URLs that have said public, which spares requests with a cookie a step once a response has gone.
 	public keySet
-	// tooSlow has the keys whose response came after LoadTimeout, and was cacheable or an error.
-	tooSlow keySet
+	// unsuitable has those of them for which a load without the cookie has been in vain, and so that step is needed.
+	unsuitable keySet
+	// cacheable has the keys whose last load made a shareable response, or whose overdue request ended in one or an error.
+	cacheable keySet
 
 	logged    loggedNames
 	top       topk.Tracker[httpformat.Key]

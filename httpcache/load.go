@@ -1,7 +1,6 @@
 package httpcache
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -92,21 +91,22 @@ func (l *load) end(e *entry, own *call) (*entry, error) {
 	if own == nil {
 		return e, nil
 	}
-	overdue, failure := own.overdue, l.failureOf(own)
+	overdue, status, failure := own.overdue, own.status, l.failureOf(own)
 	l.x.handOver(l.key, own)
+	// Nothing says that requests with credentials are for the same thing, so one user's trouble is not made everyone's.
 	switch unknown := l.key.IsAuthorized() && l.previous == nil; {
-	case !e.isMarker():
-		return e, nil
-	case overdue && unknown:
+	case unknown && failure != nil:
+		return newMarker(httprules.NotShared(httprules.Error)), nil
+	case unknown:
 		return e, nil
 	case overdue:
 		return l.afterOverdue()
-	case failure != nil && unknown:
-		// Nothing says that these requests are for the same thing, so one user's error is not made everyone's.
-		return newMarker(httprules.NotShared(httprules.Error)), nil
 	case failure != nil:
 		return nil, failure
+	case l.refusesOneClient(status):
+		return newVoid(e.Stored.Terms.Reason), nil // so that another client's request is tried
 	}
+	l.x.cache.cacheable.remove(l.key)
 	return e, nil
 }
 
@@ -118,8 +118,7 @@ func (l *load) endForOthers(ctx context.Context, e *entry, dropped *call) (*entr
 	}
 	failure := l.failureOf(dropped)
 	dropped.close()
-	_, asksForRest := corral.RetryIn(failure)
-	if l.x.cookied && failure != nil && !isRefusal(failure) && !asksForRest && ctx.Err() == nil {
+	if l.x.cookied && l.isInDoubt(ctx, failure) {
 		failure = l.confirmFailure(ctx)
 	}
 	if failure != nil {
@@ -150,8 +149,8 @@ func (l *load) findPublic(ctx context.Context) (corral.Result[*entry], bool) {
 	return result, found && !result.Value.isMarker() && result.Value.Stored.Terms.Public
 }
 
-// run asks the origin, and returns the entry that its answer makes. If that will not do for this client, it also
-// returns the answer that will, which may still be arriving or be an error.
+// run asks the origin, and returns the entry that its answer makes. Unless that is shareable, it also returns the
+// answer for this client, which may still be arriving or be an error.
 func (l *load) run(ctx context.Context) (e *entry, own *call) {
 	if !l.startsWithOwnRequest() {
 		return l.finish(ctx, l.askForWhole(ctx))
@@ -169,11 +168,15 @@ func (l *load) run(ctx context.Context) (e *entry, own *call) {
 	whole := l.askForWhole(ctx)
 	e = l.read(ctx, whole)
 	whole.body.unpin()
-	if !e.isMarker() && e.Stored.Status == statusOfWhole(own.status) {
+	switch {
+	case e.isMarker():
+	case e.Stored.Status != statusOfWhole(own.status):
+		e = newMarkerForParts(httprules.Status)
+	default:
 		own.body.unpin()
 		return e, nil
 	}
-	own.keepForClient(cmp.Or(e.Stored.Terms.Reason, httprules.Status))
+	own.keepForClient(e.Stored.Terms.Reason)
 	return e, own
 }
 

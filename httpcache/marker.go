@@ -29,8 +29,7 @@ func (x *exchange) passMarked(key httpformat.Key, result corral.Result[*entry]) 
 	}
 	defer x.cache.budget.stopSending(marker)
 
-	asItCame := x.method == http.MethodHead || x.Selective || (x.Authorized && x.Conditional)
-	if t.Verdict == httprules.Unconfirmed && !asItCame {
+	if t.Verdict == httprules.Unconfirmed && !x.wantsPart() {
 		x.confirm(key, result)
 		return
 	}
@@ -39,7 +38,7 @@ func (x *exchange) passMarked(key httpformat.Key, result corral.Result[*entry]) 
 
 	// Part of a response says nothing of the body's size, and may leave out what made the whole unshareable. Nor does a
 	// head show trailers that are not announced, or a coding that suits only this client.
-	partial := statusOfWhole(w.status) != w.status || x.method == http.MethodHead
+	partial := statusOfWhole(w.status) != w.status || x.wantsPart()
 	weak := partial || t.Reason == httprules.Trailers || t.Reason == httprules.Vary
 	if (partial && t.Verdict == httprules.Oversized) || (weak && result.Age < markerMinAge) {
 		return

@@ -111,8 +111,8 @@ type Options struct {
 	// The default is half of MaxBytes, and MaxBodyBytes at least.
 	MaxBufferBytes int64
 
-	// LoadTimeout is how long the origin may take over a load. The default is 30 s. It fails only requests for a URL that
-	// is known to be cacheable, by an earlier response or by its route. Any other takes as long as its client stays.
+	// LoadTimeout is how long the origin may take over a load. The default is 30 s. It fails requests only if their URL
+	// is known to be cacheable, by an earlier response or by its route. Others may take as long as their clients stay.
 	LoadTimeout time.Duration
 
 	// StoreTimeout is the deadline of a store call. The default is the Group's, or 250 ms.

@@ -27,7 +27,7 @@ func (l *load) mayOverrun() bool {
 
 // afterOverdue returns what a load comes to if its request goes on without it.
 func (l *load) afterOverdue() (*entry, error) {
-	if l.x.cache.tooSlow.has(l.key) {
+	if l.x.cache.cacheable.has(l.key) {
 		return nil, errTimeout
 	}
 	terms := httprules.NotShared(httprules.TooSlow)
@@ -48,9 +48,9 @@ func (x *exchange) awaitOverdue(c *call) {
 	switch {
 	case x.cookied || x.credentialed: // the load has left a marker
 	case t.Verdict == httprules.Shareable || isOutage(c.status):
-		x.cache.tooSlow.add(c.key)
+		x.cache.cacheable.add(c.key)
 	default:
-		x.cache.tooSlow.remove(c.key)
+		x.cache.cacheable.remove(c.key)
 		x.markIfEmpty(c.key, t.Reason)
 	}
 }

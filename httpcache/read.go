@@ -35,6 +35,8 @@ func (l *load) read(ctx context.Context, c *call) *entry {
 		return newMarker(httprules.NotShared(httprules.Vary))
 	case l.previous != nil && l.previous.Stored.Status < http.StatusInternalServerError && isOutage(c.status):
 		return failed // an error that says it may be cached still does not replace a good response
+	case t.Verdict == httprules.Unconfirmed && c.askedAgain:
+		return newMarker(httprules.NotShared(t.Reason)) // or each use of it might cost two requests
 	case t.Verdict == httprules.Unconfirmed && (isSlow(ctx, c.body) || ctx.Err() != nil):
 		return newMarker(httprules.NotShared(t.Reason)) // it is for one client, who should not wait for it to be kept
 	}
@@ -76,6 +78,7 @@ func (l *load) describe(c *call, t httprules.Terms, strippedCookies bool) httpfo
 		Status: c.status, Header: h, Added: c.Added, Removed: c.Removed, Pattern: c.pattern,
 	}
 	s.Reliance = httpformat.Reliance{
+		KnownCredentials:  true,
 		CredentialHeaders: l.x.rules.credentials.Added, Exempted: l.x.exempted, StrippedCookies: strippedCookies,
 	}
 	if !l.x.cookieless && !l.x.cookied {

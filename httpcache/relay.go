@@ -76,10 +76,8 @@ func (x *exchange) mustAskAgain(c *call) bool {
 	case http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden:
 		// A signature, perhaps in the query, may cover what was changed.
 		return x.method == http.MethodHead || x.Conditional || x.Selective
-	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
-		return x.method == http.MethodHead
 	}
-	return false
+	return x.method == http.MethodHead && mayBeForMethod(c.status)
 }
 
 // relayConnection gives the client's connection to an origin that has asked for it, and waits until that has returned.

@@ -113,7 +113,10 @@ func (x *exchange) restrict(key httpformat.Key) (httpformat.Key, httprules.Reaso
 		return "", outer.Reason
 	case x.cookied && outer.VariesBy("Cookie"):
 		return "", httprules.Credentials
+	case slices.ContainsFunc(outer.Vary, x.isNamedInConnection):
+		return "", reasonRequest
 	}
+	x.needsContext = outer.MayShapeContext()
 	// The middleware went by the request as it came. Only of cookies has the operator said that some mean nothing.
 	request := x.sent.Header
 	if outer.VariesBy("Cookie") && len(x.sentCookies) > 0 {
@@ -170,6 +173,12 @@ func (x *exchange) hasBody() bool {
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(first[:n]), body), body}
 	return true
+}
+
+// wantsPart reports whether the client asks for less than a load does, in a way that only the origin can answer if the
+// response is not cacheable. A signature may cover the conditions.
+func (x *exchange) wantsPart() bool {
+	return x.method == http.MethodHead || x.Selective || (x.Authorized && x.Conditional)
 }
 
 // copyBack shows outer middleware what the origin left in the copy r of its request: a router's pattern and path

@@ -18,6 +18,9 @@ func (x *exchange) respondFrom(urlKey, key httpformat.Key, f fetched) {
 	if f.Value.suitsCookies {
 		x.cache.public.add(urlKey)
 	}
+	if f.Outcome == corral.Loaded || f.Outcome == corral.Shared {
+		x.cache.cacheable.add(key)
+	}
 	parameters := statusParameters(f.Outcome)
 	if f.Outcome == corral.Loaded && f.loadedAs != "" {
 		parameters = f.loadedAs
@@ -29,9 +32,12 @@ func (x *exchange) respondFrom(urlKey, key httpformat.Key, f fetched) {
 func (x *exchange) respond(key httpformat.Key, result corral.Result[*entry], parameters string) {
 	e, h := result.Value, x.w.Header()
 	status := e.Stored.Status
-	if x.method == http.MethodHead && (status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented) {
+	if x.method == http.MethodHead && mayBeForMethod(status) {
 		x.pass("fwd=method", reasonMethod) // that was the answer to a GET
 		return
+	}
+	if len(e.Stored.Body) > smallBody {
+		x.outerHeader() // while it is still only that, in case the body has to be asked for again
 	}
 	e.putHeader(h, rendering{seconds: e.secondsOld(result.Age), stale: result.Stale, parameters: parameters})
 	x.setPattern(e.Stored.Pattern)

@@ -89,7 +89,7 @@ func (x *exchange) matches(e *entry, r *http.Request) bool {
 	case !e.isVariantOf(r.Header):
 		return false
 	case e.isMarker():
-		return true
+		return !e.Stored.ForParts || x.wantsPart()
 	case e.Stored.Reliance.StrippedCookies && !x.cookieless:
 		return false
 	case e.allowedBy.Load() == x.rules:
@@ -105,7 +105,7 @@ func (x *exchange) matches(e *entry, r *http.Request) bool {
 }
 
 func (rs *rules) wouldStore(s *httpformat.Response, r *http.Request) bool {
-	if slices.ContainsFunc(s.Reliance.DroppedCookies, rs.cookies.Keeps) {
+	if s.MayBeForACookie() || slices.ContainsFunc(s.Reliance.DroppedCookies, rs.cookies.Keeps) {
 		return false
 	}
 	unchecked := func(name string) bool { return !slices.Contains(s.Reliance.CredentialHeaders, name) }

@@ -47,6 +47,8 @@ func (x *exchange) serve() {
 	case x.Directed && x.serveDirected(key):
 	case !x.cookied && !x.credentialed:
 		x.serveURL(key)
+	case x.cookied && x.needsContext:
+		x.serveWithoutLoad(key)
 	case x.serveHeld(key):
 	case x.cookied:
 		x.serveWithCookie(x.ownKey(key))
@@ -98,8 +100,6 @@ func (x *exchange) serveKey(urlKey, key httpformat.Key) (other *entry) {
 	}
 	switch {
 	case f.streamed:
-	case f.own != nil && f.Outcome == corral.Loaded:
-		x.relay(f.own)
 	case f.err == nil && x.suits(e, x.r):
 		f.own.close() // an error, which a stale response stands in for
 		x.respondFrom(urlKey, key, f)
@@ -204,6 +204,15 @@ func (x *exchange) serveDirected(urlKey httpformat.Key) (served bool) {
 	}
 	x.pass("fwd=request", reasonRequest)
 	return true
+}
+
+// serveWithoutLoad answers from what others have loaded, or else passes.
+func (x *exchange) serveWithoutLoad(urlKey httpformat.Key) {
+	if key, result, found := x.held(urlKey); found {
+		x.respond(key, result, statusParameters(result.Outcome))
+	} else {
+		x.pass("fwd=bypass", httprules.Credentials)
+	}
 }
 
 // held returns a response that the request could be served without a load.

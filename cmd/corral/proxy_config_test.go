@@ -193,4 +193,10 @@ func TestSIGHUPReloadsTheRulesAndFailsNoRequest(t *testing.T) {
 		}
 		reload("name: other", "settings=[name]", false)
 	})
+	_, metrics := f.admin(t, 0, "/metrics", nil)
+	for _, want := range []string{`result="ok"} 16`, `result="failed"} 5`} {
+		if !strings.Contains(metrics, `corral_proxy_reloads_total{cache="proxy",`+want+"\n") {
+			t.Errorf("the reloads were not counted as %s", want)
+		}
+	}
 }

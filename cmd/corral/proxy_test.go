@@ -288,6 +288,66 @@ func TestProxyDrainsOnSIGTERMAndExitsZero(t *testing.T) {
 	}
 }
 
+func TestAProxyThatExitsWithPurgesUnsentSaysSoAndFails(t *testing.T) {
+	t.Parallel()
+	redis := testserver.Redis(t)
+	f := startProxies(t, 1, pagesByQuery, onRedis(redis)...)
+	p := f.proxies[0]
+	redis.Kill()
+	response, err := f.client.Post("http://"+p.listen+"/page", "", nil)
+	if err != nil || response.StatusCode != http.StatusOK {
+		t.Fatal(response, err)
+	}
+	response.Body.Close()
+	p.signal(t, syscall.SIGTERM)
+	if got := p.wait(); got.code != 1 || !strings.Contains(got.stderr, "some purges did not reach the store") {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAWriteThatAShutdownCutsOffIsPurgedForTheOtherProxies(t *testing.T) {
+	t.Parallel()
+	f := startProxies(t, 2, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			<-r.Context().Done()
+		}
+		w.Header().Set("Cache-Control", "max-age=600")
+	}, append(onRedis(testserver.Redis(t)), "--drain-timeout=0", "--near-ttl=0")...)
+	f.get(t, 1, "/")
+	p := f.proxies[0]
+	conn, err := net.Dial("tcp", p.listen)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: shop.test\r\n\r\n")
+	p.waitUntil(t, "the origin had the write", func() bool { return f.requests.Load() == 2 })
+	p.signal(t, syscall.SIGTERM)
+	if got := p.wait(); got.code != 0 {
+		t.Errorf("got %+v", got)
+	}
+	if _, status := f.get(t, 1, "/"); !strings.Contains(status, "stored") {
+		t.Errorf("got Cache-Status: %s", status)
+	}
+}
+
+func TestTheFlagsOnIdentityReachTheCache(t *testing.T) {
+	t.Parallel()
+	f := startProxies(t, 1, pagesByQuery,
+		"--partition-header=authorization", "--pass-cookie=login_*", "--keep-cookie=a", "--credential-header=!X-Csrf-Token")
+	for i, test := range []struct {
+		field string
+		from  int // the request whose response it gets
+	}{
+		{"Authorization: a", 0}, {"Authorization: b", 1}, {"Authorization: a", 0},
+		{"X-Csrf-Token: a", 3}, {"Cookie: other=1", 3}, {"Cookie: login_1=1", 5}, {"X-Token: a", 6},
+	} {
+		if got, _ := f.get(t, i, "/?cc=max-age=600", test.field); got != strconv.Itoa(test.from) {
+			t.Errorf("request %d, with %s, got the response to request %s", i, test.field, got)
+		}
+	}
+}
+
 func TestProxyFlagsReachTheCache(t *testing.T) {
 	t.Parallel()
 	f := startProxies(t, 1, func(w http.ResponseWriter, r *http.Request) {

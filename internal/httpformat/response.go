@@ -35,9 +35,10 @@ type Response struct {
 	HasSources     bool              // its handler read values of the group
 	Offered        httprules.Codings // by its load, and so a part of Variant
 
-	Void    bool    // of a marker: it says nothing of the URL, and is not kept
-	Overdue bool    // of a void marker: the origin had not answered when the load's time was up
-	Sharing Sharing // of a marker under CookiePrefix
+	Void     bool    // of a marker: it says nothing of the URL, and is not kept
+	Overdue  bool    // of a void marker: the origin had not answered when the load's time was up
+	ForParts bool    // of a marker: it comes from a HEAD or a Range, and says nothing of a plain GET
+	Sharing  Sharing // of a marker under CookiePrefix
 }
 
 // Sharing says whether requests with a cookie are to have a URL loaded for them without it. The numbers are stored.
@@ -55,10 +56,17 @@ const (
 // Reliance is what a response owed to the rules when it was stored, besides the source of its lifetime. Its fields'
 // names are stored.
 type Reliance struct {
+	KnownCredentials  bool     // its request was checked for the credentials that count by default
 	CredentialHeaders []string // its request was checked for these
 	Exempted          []string // its request had these, which are credentials by default
 	DroppedCookies    []string // its request lost these
 	StrippedCookies   bool     // its request lost Cookie, or it lost Set-Cookie
+}
+
+// MayBeForACookie reports whether the response is a copy of one that may have been made for a request with a cookie.
+// Releases that did not set KnownCredentials made such copies, and only a copy's Age has a fraction of a second.
+func (r *Response) MayBeForACookie() bool {
+	return !r.Reliance.KnownCredentials && r.Terms.Age%time.Second != 0
 }
 
 // Marshal uses gob because header values are bytes, which JSON would turn into UTF-8.

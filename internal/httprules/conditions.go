@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -52,6 +53,13 @@ func Confirms(notModified, stored http.Header) bool {
 		return now.ETag == held.ETag
 	}
 	return now.Modified.IsZero() || held.Modified.IsZero() || now.Modified.Equal(held.Modified)
+}
+
+// IgnoresConditions reports whether a 200 is what the request would have got without its ConditionFields. Some APIs
+// answer a Range with 200 and one page of a list.
+func IgnoresConditions(response http.Header) bool {
+	variesBy := func(name string) bool { return HasMember(response["Vary"], name) }
+	return len(response["Content-Range"]) == 0 && !slices.ContainsFunc(ConditionFields, variesBy)
 }
 
 // LengthOfWhole returns the size that a response, which may be a part, gives for the whole body, or 0.

@@ -195,7 +195,6 @@ var (
 
 // forbidden returns why no rule may make a response shareable, or "".
 func forbidden(r Response, d directives) Reason {
-	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	switch {
 	case d.private:
 		return Private
@@ -208,10 +207,16 @@ func forbidden(r Response, d directives) Reason {
 		return Status
 	case len(r.Header["Trailer"]) > 0:
 		return Trailers
-	case mediaType == "text/event-stream", mediaType == "multipart/x-mixed-replace":
+	case IsStream(r.Header):
 		return Stream
 	}
 	return ""
+}
+
+// IsStream reports whether a response is of a type that need never end.
+func IsStream(h http.Header) bool {
+	mediaType, _, _ := mime.ParseMediaType(h.Get("Content-Type"))
+	return mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace"
 }
 
 // restricted reports whether a response says private or no-store anywhere. CDN-Cache-Control and must-understand can

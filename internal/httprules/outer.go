@@ -3,6 +3,7 @@ package httprules
 import (
 	"net/http"
 	"slices"
+	"strings"
 )
 
 // Outer is what middleware outside the cache has said of a response before the cache was called. It can only restrict.
@@ -34,6 +35,14 @@ func OuterOf(h http.Header, ignoreCookies bool) Outer {
 
 // VariesBy reports whether the middleware varies by a field.
 func (o Outer) VariesBy(name string) bool { return slices.Contains(o.Vary, name) }
+
+// MayShapeContext reports whether the middleware varies by a field that it may have put in the request's context for the
+// handler to use. Compression and CORS do their work themselves.
+func (o Outer) MayShapeContext() bool {
+	return slices.ContainsFunc(o.Vary, func(name string) bool {
+		return name != "Accept-Encoding" && name != "Origin" && !strings.HasPrefix(name, "Access-Control-")
+	})
+}
 
 // VariantOf digests what a request has in the fields by which the middleware varies, or returns false if there is
 // nothing to tell requests apart by. Where it varies by Accept-Encoding, what counts is the coding that it has chosen.

@@ -75,6 +75,8 @@ func effectOf(marker *httpformat.Response) string {
 		return "the last load had nothing to share, so the next request loads again"
 	case marker.Sharing == httpformat.SaidPublic:
 		return "requests with a cookie share the response that is loaded without one"
+	case marker.ForParts:
+		return "HEAD and Range requests go to the origin; a plain GET takes it for another variant"
 	case marker.Terms.Verdict == httprules.Unconfirmed:
 		return "the origin must confirm this response for each request"
 	}

@@ -9,10 +9,6 @@ import (
 
 // serveClient is the handler of the public listener.
 func (p *Proxy) serveClient(w http.ResponseWriter, r *http.Request) {
-	if httprules.IsWrite(r.Method) {
-		p.writes.Add(1)
-		defer p.writes.Add(-1)
-	}
 	if httprules.AsksForUpgrade(r.Header) {
 		p.tunnels.Add(1)
 		defer p.tunnels.Add(-1)
@@ -42,17 +38,18 @@ func (p *Proxy) serveCounted(w http.ResponseWriter, r *http.Request) {
 	}
 	defer func() { p.metrics.responses[tally.finalStatus()].Add(1) }()
 
-	if isPurge(r) && (config.Cache.Pass == nil || !config.Cache.Pass(r)) {
-		refusePurge(tally)
-		return
-	}
 	if !config.Cache.TrustForwarded {
 		delete(r.Header, "X-Forwarded-Proto") // the cache removes the other forwarding headers
 	}
-	p.cached.ServeHTTP(tally, r)
+	switch {
+	case !httprules.IsWrite(r.Method), config.Cache.Pass != nil && config.Cache.Pass(r):
+		p.cached.ServeHTTP(tally, r)
+	case r.Method == methodPurge, r.Method == "BAN":
+		refusePurge(tally)
+	default:
+		p.serveWrite(tally, r)
+	}
 }
-
-func isPurge(r *http.Request) bool { return r.Method == methodPurge || r.Method == "BAN" }
 
 // refusePurge answers a purge that was sent where anyone could send one. The origin's own answer, often a 200, would
 // hide that nothing was purged.

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -33,7 +32,6 @@ type origin struct {
 	url       *url.URL
 	host      string
 	transport *http.Transport
-	running   context.Context // ends when the proxy has drained
 	metrics   *metrics
 	log       *slog.Logger
 	loggedAt  atomic.Int64 // the second in which a failure was last logged

@@ -39,8 +39,9 @@ type Proxy struct {
 
 	public, admin net.Listener // admin may be nil
 	draining      atomic.Bool
-	tunnels       atomic.Int64 // requests for an upgrade, which the server stops counting once they get one
-	writes        atomic.Int64 // unsafe requests, which purge as they end
+	drained       <-chan struct{} // closed when the time for that is up
+	tunnels       atomic.Int64    // requests for an upgrade, which the server stops counting once they get one
+	writes        atomic.Int64    // unsafe requests, which purge as they end
 }
 
 // Listen checks the configuration and opens the listeners. The caller must then call Serve, which closes them.
@@ -109,7 +110,7 @@ func (p *Proxy) Serve(ctx context.Context) error {
 func (p *Proxy) serve(ctx context.Context) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop() // which ends the tunnels and the writes
-	p.origin.running = running
+	p.drained = running.Done()
 	public, admin := p.newServer(running, http.HandlerFunc(p.serveClient)), p.newServer(running, p.adminHandler())
 	defer public.Close()
 	defer admin.Close()

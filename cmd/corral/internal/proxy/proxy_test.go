@@ -295,11 +295,15 @@ func TestMetricsCarryTheName(t *testing.T) {
 	for _, method := range []string{"GET", "GET", "GET", "POST"} {
 		p.call(200, method, p.public)
 	}
+	p.call(405, "PURGE", p.public)
 	got := p.call(200, "GET", p.admin+"/metrics")
 	for _, want := range []string{
 		`corral_reads_total{cache="shop",outcome="hit"} 2`,
 		`corral_proxy_origin_requests_total{cache="shop",result="2xx"} 2`,
 		`corral_proxy_not_shared_total{cache="shop",reason="method"} 1`,
+		`corral_proxy_responses_total{cache="shop",status="200"} 4`,
+		`corral_proxy_responses_total{cache="shop",status="405"} 1`,
+		`corral_proxy_reloads_total{cache="shop",result="failed"} 0`,
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no %s in:\n%s", want, got)

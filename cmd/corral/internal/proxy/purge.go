@@ -16,6 +16,8 @@ import (
 // methodPurge is what plugins that were written for Varnish send.
 const methodPurge = "PURGE"
 
+var errPattern = errors.New("PURGE takes a * or .* at the end alone, and no other regular expression")
+
 func (p *Proxy) purgeHandler(parse func(*http.Request) (purgeRequest, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request, err := parse(r)
@@ -66,6 +68,8 @@ func parsePurgeTarget(r *http.Request) (request purgeRequest, err error) {
 	}
 	start, isPrefix := strings.CutSuffix(httprules.JoinQuery(path, r.URL.RawQuery), "*")
 	switch {
+	case strings.Contains(start, ".*"):
+		return request, errPattern
 	case !isPrefix:
 		err = request.set("url", "http://"+r.Host+start)
 		return request, err
@@ -74,7 +78,7 @@ func parsePurgeTarget(r *http.Request) (request purgeRequest, err error) {
 		path = start[:strings.LastIndexByte(start, '/')+1]
 	}
 	if request.set("prefix", "http://"+r.Host+path) != nil {
-		return request, errors.New("PURGE takes a * or .* at the end alone, and no other regular expression")
+		return request, errPattern
 	}
 	return request, nil
 }

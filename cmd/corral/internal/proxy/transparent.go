@@ -17,11 +17,6 @@ import (
 // ServeHTTP forwards a request.
 func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	out := &originWriter{ResponseWriter: w, noInterim: !r.ProtoAtLeast(1, 1)}
-	if httprules.IsWrite(r.Method) {
-		ctx, end := o.followWrite(r.Context())
-		defer end()
-		r = r.WithContext(ctx)
-	}
 	if r.ContentLength != 0 {
 		// The origin may answer before the upload has ended, and the server would then throw the rest away.
 		_ = http.NewResponseController(w).EnableFullDuplex() // a writer that lacks it has no such habit

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -156,4 +157,38 @@ func TestAnOfferOfH2CIsToldToCloseDuringTheDrain(t *testing.T) {
 		t.Errorf("got %v", response.Header)
 	}
 	must(t, <-served)
+}
+
+func TestTheProxyNamesItselfInViaBothWays(t *testing.T) {
+	p := start(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "max-age=600")
+		w.Header().Set("Via", "1.1 inner")
+		fmt.Fprint(w, r.Header["Via"])
+	})
+	for range 2 { // a load, and a hit
+		conn := p.dial("GET / HTTP/1.0\r\nHost: shop.test\r\nVia: 2.0 balancer\r\n\r\n")
+		got, err := io.ReadAll(conn)
+		must(t, err)
+		if text := string(got); !strings.Contains(text, "\r\nVia: 1.1 inner, 1.1 corral\r\n") ||
+			!strings.HasSuffix(text, "[2.0 balancer, 1.0 corral]") {
+			t.Errorf("got %q", text)
+		}
+	}
+}
+
+func TestABodyThatBreaksOffInALoadWithoutTheCookieIsNotStored(t *testing.T) {
+	p := start(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "public, max-age=600")
+		fmt.Fprint(w, "half")
+		if r.Header.Get("Cookie") == "" {
+			w.(http.Flusher).Flush()
+			panic(http.ErrAbortHandler)
+		}
+		fmt.Fprint(w, " and half")
+	})
+	for range 3 {
+		if got := p.call(200, "GET", p.public, "Cookie", "a=b"); got != "half and half" {
+			t.Errorf("got %q", got)
+		}
+	}
 }
