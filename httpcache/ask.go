@@ -83,9 +83,9 @@ func (l *load) askForWhole(ctx context.Context) *call {
 	return c
 }
 
-// startsWithOwnRequest reports whether the origin is first asked for what the client asked for. While a URL is not known
-// to be cacheable, the cache cannot count on a second request, or on answering from a whole response: a link may work
-// only once, a route may have only HEAD, and a signature may cover the conditions.
+// startsWithOwnRequest reports whether the origin is first asked for what the client asked for. While a URL is not
+// known to be cacheable, the cache cannot count on a second request, or on answering from a whole response: a link may
+// work only once, a route may have only HEAD, and a signature may cover the conditions.
 func (l *load) startsWithOwnRequest() bool {
 	return !l.forOthers && l.previous == nil && l.x.wantsPart()
 }

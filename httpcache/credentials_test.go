@@ -80,7 +80,7 @@ func TestTheFirstRequestThatPassesForAKnownCredentialIsLogged(t *testing.T) {
 	var log bytes.Buffer
 	cached := newCache(t, httpcache.Options{
 		CredentialHeaders: []string{"X-Named-Key"}, Logger: slog.New(slog.NewTextHandler(&log, nil)),
-	}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { addFields(w.Header(), []string{forAMinute}) }))
+	}).Handler(compressing(forAMinute))
 	get := func(name string) {
 		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.Header.Set(name, "hunter2")
@@ -124,7 +124,8 @@ func TestAPartitionSharesAmongItselfAloneWhateverItsCredentials(t *testing.T) {
 }
 
 func TestWhatAResponseForbidsHoldsInAPartition(t *testing.T) {
-	for _, field := range []string{"Cache-Control: private", "Cache-Control: no-store", "Set-Cookie: a=b", "Vary: Cookie"} {
+	fields := []string{"Cache-Control: private", "Cache-Control: no-store", "Set-Cookie: a=b", "Vary: Cookie"}
+	for _, field := range fields {
 		onSites(t, httpcache.Options{Partition: byOrg}, func(s *site) {
 			s.answer(200, forAMinute, field)
 			for i, got := range s.burst(5, "/", "Org: a", "Cookie: session=#") {

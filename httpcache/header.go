@@ -74,7 +74,8 @@ func (e *entry) render(how rendering) *renderedHeader {
 		ttl = min(ttl, 0) // a soft purge has ended its lifetime early
 	}
 	add("Age", strconv.FormatInt(how.seconds, 10))
-	add("Cache-Status", withCacheStatus(edit.Header["Cache-Status"], how.parameters+"; ttl="+strconv.FormatInt(ttl, 10))...)
+	parameters := how.parameters + "; ttl=" + strconv.FormatInt(ttl, 10)
+	add("Cache-Status", withCacheStatus(edit.Header["Cache-Status"], parameters)...)
 	e.rendered.Store(r)
 	return r
 }

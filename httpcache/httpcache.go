@@ -6,8 +6,8 @@
 //
 // A response with Set-Cookie is never stored or shared, nor is the response to a request with a cookie. Such a request
 // shares only public responses, which are loaded without its cookie. A request with another credential neither fills
-// the cache nor is served from it, unless the response says public or s-maxage. See [Options.CredentialHeaders] for what
-// counts as one, and [Options.Partition] for a service whose every request has one.
+// the cache nor is served from it, unless the response says public or s-maxage. See [Options.CredentialHeaders] for
+// what counts as one, and [Options.Partition] for a service whose every request has one.
 package httpcache
 
 import (

@@ -8,8 +8,9 @@ import (
 	"github.com/corral/corral/internal/httprules"
 )
 
-// Until its head arrives, a response that is slow and for one client looks like an origin that has hung. So when the time
-// is up on a URL that is not known to be cacheable, the load ends, but its request goes on for the client who sent it.
+// Until its head arrives, a response that is slow and for one client looks like an origin that has hung. So when the
+// time is up on a URL that is not known to be cacheable, the load ends, but its request goes on for the client who sent
+// it.
 
 // resumeIfOverdue lets a call go on if the load's time ran out before its head came, and reports whether it did.
 func (c *call) resumeIfOverdue() bool {

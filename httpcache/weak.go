@@ -16,7 +16,8 @@ import (
 const weakPiece = 64 << 10
 
 // A weakBody reads a stored body without keeping it in memory. It is for the clients who come when slow ones already
-// hold all that they may. If the cache drops the body while such a client is not reading, it is read from the store again.
+// hold all that they may. If the cache drops the body while such a client is not reading, it is read from the store
+// again.
 type weakBody struct {
 	x     *exchange
 	key   httpformat.Key

@@ -99,13 +99,13 @@ func readYAML(path string) (*yaml.Node, error) {
 	}
 }
 
-const needsQuotes = "a value that starts with ! needs quotes, or YAML takes it for a tag"
+const needsQuotes = "a value that starts with ! or * needs quotes, or YAML takes it for a tag or an alias"
 
-// bareExemption finds a list like [!X-User], of which the parser says only that it has no end.
-var bareExemption = regexp.MustCompile(`(?m)^[^#\n]*[\[,] *![\w-]+\*? *[,\]]`)
+// unquotedItem finds a list like [!X-User] or [*], of which the parser says only that it has no end.
+var unquotedItem = regexp.MustCompile(`(?m)^[^#\n]*[\[,] *(![\w-]+\*?|\*) *[,\]]`)
 
 func syntaxError(path string, data []byte, err error) error {
-	if at := bareExemption.FindIndex(data); at != nil {
+	if at := unquotedItem.FindIndex(data); at != nil {
 		return fmt.Errorf("%s: line %d: %s", path, 1+bytes.Count(data[:at[0]], []byte("\n")), needsQuotes)
 	}
 	return fmt.Errorf("%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))

@@ -37,7 +37,7 @@ type proxyCmd struct {
 	StaleFor           time.Duration        `reload:"" group:"Caching" placeholder:"D" help:"stale-while-revalidate for responses that lack it."`
 	StaleIfError       time.Duration        `reload:"" group:"Caching" placeholder:"D" help:"stale-if-error for responses that lack it."`
 	PassCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"A read with this cookie neither uses nor fills the cache; wp_* is a prefix. Repeatable."`
-	DropCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"Remove this cookie from reads; _ga* is a prefix. Repeatable."`
+	DropCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"Remove this cookie from reads; _ga* is a prefix, and '*' is every cookie. Repeatable."`
 	KeepCookie         []cookieName         `reload:"" group:"Caching" placeholder:"NAME" help:"Remove all other cookies from reads. Repeatable."`
 	StripCookies       []httprules.Route    `reload:"" group:"Caching" placeholder:"ROUTE" help:"Remove Cookie and Set-Cookie from reads of this route. Repeatable."`
 	CredentialHeader   []credentialName     `reload:"" group:"Caching" placeholder:"NAME" help:"A request header that counts as Authorization does; '!NAME' exempts one that counts by default. Repeatable."`

@@ -32,7 +32,8 @@ func retuneGC(current int) {
 	runtime.AddCleanup(new(*byte), retuneGC, percent)
 }
 
-// gcPercentFor gives more headroom the more a collection has to scan. It rounds to tens, since each change stops the world.
+// gcPercentFor gives more headroom the more a collection has to scan. It rounds to tens, since each change stops the
+// world.
 func gcPercentFor(live, scanned uint64) int {
 	headroom := min(minGCHeadroom+2*scanned, maxGCHeadroom)
 	return int(min(max(headroom*10/max(live, 1)*10, minGCPercent), maxGCPercent))

@@ -331,6 +331,29 @@ func TestAWriteThatAShutdownCutsOffIsPurgedForTheOtherProxies(t *testing.T) {
 	}
 }
 
+func TestTheLogSaysWhatWasPurgedAndWhatWasRefused(t *testing.T) {
+	t.Parallel()
+	f := startProxies(t, 1, pagesByQuery, "--admin-token=hunter2")
+	p := f.proxies[0]
+	for _, test := range []struct{ addr, token, want string }{
+		{p.admin, "hunter2", "msg=purged urls=[shop.test/a]"},
+		{p.admin, "hunter23", "lacked the right token"},
+		{p.listen, "hunter2", "came to the public listener"},
+	} {
+		r, err := http.NewRequest("PURGE", "http://"+test.addr+"/a?key=hunter2", nil)
+		testserver.Must(t, err)
+		r.Host = "shop.test"
+		r.Header.Set("Authorization", "Bearer "+test.token)
+		response, err := f.client.Do(r)
+		testserver.Must(t, err)
+		response.Body.Close()
+		p.waitUntil(t, "it logged "+test.want, func() bool { return strings.Contains(p.stderr.String(), test.want) })
+	}
+	if log := p.stderr.String(); strings.Contains(log, "hunter2") {
+		t.Errorf("a secret was logged:\n%s", log)
+	}
+}
+
 func TestTheFlagsOnIdentityReachTheCache(t *testing.T) {
 	t.Parallel()
 	f := startProxies(t, 1, pagesByQuery,

@@ -15,8 +15,8 @@ import (
 // They show whether the value is still the same, and have all that a lease or an Expire changes.
 const largeRecord = 4 << 10
 
-// With Config.HugeValues, a node reads no more than hugeRecord of a key that it does not hold. It then reads and decodes
-// only a few of the records that have more at once, since each takes three times its size meanwhile.
+// With Config.HugeValues, a node reads no more than hugeRecord of a key that it does not hold. It then reads and
+// decodes only a few of the records that have more at once, since each takes three times its size meanwhile.
 const (
 	hugeRecord   = 256 << 10
 	maxHugeReads = 2
@@ -35,8 +35,8 @@ func (n *Node) readLimit(s *snapshot) int {
 	return 0
 }
 
-// completeAndResolve is resolve for snapshots of which some may have only the first bytes of their records. They get the
-// rest from their entries if the values are the same, and otherwise from the store.
+// completeAndResolve is resolve for snapshots of which some may have only the first bytes of their records. They get
+// the rest from their entries if the values are the same, and otherwise from the store.
 func (n *Node) completeAndResolve(
 	ctx context.Context, seen []snapshot, queries []protocol.Query, at clock.Tick,
 ) []snapshot {

@@ -36,8 +36,8 @@ func OuterOf(h http.Header, ignoreCookies bool) Outer {
 // VariesBy reports whether the middleware varies by a field.
 func (o Outer) VariesBy(name string) bool { return slices.Contains(o.Vary, name) }
 
-// MayShapeContext reports whether the middleware varies by a field that it may have put in the request's context for the
-// handler to use. Compression and CORS do their work themselves.
+// MayShapeContext reports whether the middleware varies by a field that it may have put in the request's context for
+// the handler to use. Compression and CORS do their work themselves.
 func (o Outer) MayShapeContext() bool {
 	return slices.ContainsFunc(o.Vary, func(name string) bool {
 		return name != "Accept-Encoding" && name != "Origin" && !strings.HasPrefix(name, "Access-Control-")

@@ -25,7 +25,8 @@ func TestTraitsOfARequest(t *testing.T) {
 		"Upgrade: h2c, websocket":   {Streaming: true},
 		"Accept: text/event-stream": {Streaming: true},
 	} {
-		if got := TraitsOf(&http.Request{Header: header(fields)}, CredentialSet{Added: FieldNames{"pin", "x-who-*"}}); got != want {
+		credentials := CredentialSet{Added: FieldNames{"pin", "x-who-*"}}
+		if got := TraitsOf(&http.Request{Header: header(fields)}, credentials); got != want {
 			t.Errorf("%s: got %+v", fields, got)
 		}
 	}

@@ -64,6 +64,9 @@ func (p *Proxy) guard(next http.Handler) http.Handler {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		if !strings.EqualFold(scheme, "Bearer") ||
 			subtle.ConstantTimeCompare([]byte(token), []byte(p.config.AdminToken)) != 1 {
+			// A plugin may tell its user that the cache was purged, whatever the answer.
+			p.troubles.Trouble("a request to the admin listener lacked the right token",
+				"client", r.RemoteAddr, "method", r.Method)
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			http.Error(w, "this needs the admin token, as Authorization: Bearer TOKEN", http.StatusUnauthorized)
 			return

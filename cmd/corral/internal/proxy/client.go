@@ -45,7 +45,7 @@ func (p *Proxy) serveCounted(w http.ResponseWriter, r *http.Request) {
 	case !httprules.IsWrite(r.Method), config.Cache.Pass != nil && config.Cache.Pass(r):
 		p.cached.ServeHTTP(tally, r)
 	case r.Method == methodPurge, r.Method == "BAN":
-		refusePurge(tally)
+		p.refusePurge(tally, r)
 	default:
 		p.serveWrite(tally, r)
 	}
@@ -53,7 +53,9 @@ func (p *Proxy) serveCounted(w http.ResponseWriter, r *http.Request) {
 
 // refusePurge answers a purge that was sent where anyone could send one. The origin's own answer, often a 200, would
 // hide that nothing was purged.
-func refusePurge(w http.ResponseWriter) {
+func (p *Proxy) refusePurge(w http.ResponseWriter, r *http.Request) {
+	p.troubles.Trouble("a purge came to the public listener, and was refused",
+		"client", r.RemoteAddr, "admin", p.config.Admin)
 	w.Header().Set("Allow", "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS")
 	w.Header().Set("Cache-Control", "no-store")
 	http.Error(w, "nothing was purged: send PURGE, or POST /purge, to the admin listener (--admin)",

@@ -32,7 +32,8 @@ func (p *Proxy) drain(ctx context.Context, public *http.Server) error {
 	return pollUntil(ctx, func() bool { return p.tunnels.Load() == 0 })
 }
 
-// awaitPurges waits for the writes that were cut off, which purge as they end, and for the purges that are being retried.
+// awaitPurges waits for the writes that were cut off, which purge as they end, and for the purges that are being
+// retried.
 func (p *Proxy) awaitPurges() {
 	ctx, cancel := context.WithTimeout(context.Background(), purgeWait)
 	defer cancel()
@@ -52,6 +53,7 @@ func pollUntil(ctx context.Context, done func() bool) error {
 
 // close releases whatever Listen got as far as making. It returns an error if that loses a purge.
 func (p *Proxy) close() (err error) {
+	p.troubles.Close()
 	for _, listener := range []net.Listener{p.public, p.admin} {
 		if listener != nil {
 			listener.Close()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/httpcache"
+	"github.com/corral/corral/internal/quiet"
 )
 
 const (
@@ -27,12 +28,13 @@ const (
 
 // A Proxy has its listeners open, and answers on them once Serve is called.
 type Proxy struct {
-	config  Config
-	log     *slog.Logger
-	metrics *metrics
-	origin  *origin
-	cache   *httpcache.Cache
-	cached  http.Handler // the cache around the origin
+	config   Config
+	log      *slog.Logger
+	troubles *quiet.Logger // for what clients can cause at any rate
+	metrics  *metrics
+	origin   *origin
+	cache    *httpcache.Cache
+	cached   http.Handler // the cache around the origin
 
 	accessLog accessLog
 	current   atomic.Pointer[Config] // for the settings that Reload replaces
@@ -49,7 +51,7 @@ func Listen(config Config) (_ *Proxy, err error) {
 	if err := config.Check(); err != nil {
 		return nil, err
 	}
-	p := &Proxy{config: config, log: config.Cache.Logger}
+	p := &Proxy{config: config, log: config.Cache.Logger, troubles: quiet.New(config.Cache.Logger)}
 	p.accessLog = accessLog{p.log, []byte(cmp.Or(config.AccessLogKey, rand.Text()))}
 	p.current.Store(&p.config)
 	defer func() {

@@ -31,10 +31,20 @@ func (p *Proxy) purgeHandler(parse func(*http.Request) (purgeRequest, error)) ht
 			http.Error(w, "not purged everywhere yet; this instance keeps trying: "+err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		p.log.Info("purged", "urls", len(request.urls), "prefixes", len(request.prefixes), "tags", request.tags,
+		p.log.Info("purged", "urls", forLog(request.urls), "prefixes", forLog(request.prefixes), "tags", request.tags,
 			"all", request.all, "soft", request.soft)
 		fmt.Fprintln(w, "purged")
 	}
+}
+
+// forLog returns URLs, which have been checked, as their hosts and paths. The rest may hold secrets.
+func forLog(urls []string) []string {
+	pages := make([]string, len(urls))
+	for i, rawURL := range urls {
+		u, _ := httprules.ParseAbsolute(rawURL)
+		pages[i] = u.Host + u.EscapedPath()
+	}
+	return pages
 }
 
 type purgeRequest struct {
