@@ -113,10 +113,13 @@ var (
 )
 
 func isKnownCredential(name string) bool {
-	if name == "User-Agent" || strings.HasPrefix(name, "Sec-") {
+	switch name {
+	case "User-Agent":
+		return false
+	case "Accept-Encoding", "Accept-Language", "Connection", "Referer": // only to spare a hit the search
 		return false
 	}
-	return hasWord(name, credentialWords) || carriesCertificate(name)
+	return !strings.HasPrefix(name, "Sec-") && (hasWord(name, credentialWords) || carriesCertificate(name))
 }
 
 func carriesCertificate(name string) bool { return hasWord(name, certificateWords) }
