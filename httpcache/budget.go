@@ -43,12 +43,12 @@ func (b *budget) take(n int64, shared bool) bool {
 // admits reports whether slow clients have left room for one more response of this size.
 func (b *budget) admits(size int64) bool { return size <= smallBody || b.sending.Load() < b.maxSending }
 
-// tryToSend calls startSending, unless that would add a body to more than slow clients may hold. Hits get only an
-// eighth of the room, so that they alone never keep new responses from being cached.
+// tryToSend calls startSending, unless that would add a body to more than slow clients may hold. Hits get only a
+// quarter of the room, so that they alone never keep new responses from being cached.
 func (b *budget) tryToSend(e *entry, outcome corral.Outcome) bool {
 	limit := b.maxSending
 	if outcome != corral.Loaded && outcome != corral.Shared {
-		limit /= 8
+		limit /= 4
 	}
 	if len(e.Stored.Body) > smallBody && e.clients.Load() == 0 && b.sending.Load() >= limit {
 		return false

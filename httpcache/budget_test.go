@@ -84,9 +84,9 @@ func TestAHerdSharesOneBodyWhileOtherLoadsFillTheBudget(t *testing.T) {
 	})
 }
 
-func TestWhileSlowClientsHoldMaxBytesNewLargeBodiesAreNotKept(t *testing.T) {
+func TestWhileSlowClientsHoldHalfOfMaxBytesNewLargeBodiesAreNotKept(t *testing.T) {
 	for _, pause := range []time.Duration{0, time.Second} { // they get a stored body, or a stream
-		onSite(t, httpcache.Options{MaxBytes: 8e6}, 1, func(s *site) {
+		onSite(t, httpcache.Options{MaxBytes: 16e6}, 1, func(s *site) {
 			s.use(sized(pause))
 			var slow []*download
 			for i := range 12 {
@@ -118,7 +118,7 @@ func TestWhileSlowClientsHoldMaxBytesNewLargeBodiesAreNotKept(t *testing.T) {
 }
 
 func TestSlowClientsDoNotStopARefresh(t *testing.T) {
-	onSite(t, httpcache.Options{MaxBytes: 8e6}, 1, func(s *site) {
+	onSite(t, httpcache.Options{MaxBytes: 16e6}, 1, func(s *site) {
 		s.use(sized(0))
 		for range 8 { // each holds a body that was purged
 			must(s, s.caches[0].PurgeURL(s.Context(), "http://example.com/?1000000"))

@@ -65,7 +65,7 @@ func New(opts Options) (*Cache, error) {
 	}
 	c := &Cache{opts: opts, notShared: newReasonCounts()}
 	c.budget.maxLoading = opts.MaxBufferBytes
-	c.budget.maxSending = opts.MaxBytes
+	c.budget.maxSending = opts.MaxBytes / 2
 	c.waiting.clients = make(map[httpformat.Key]map[*exchange]struct{})
 	c.waiting.streams = make(map[httpformat.Key]*stream)
 	c.logged.names = make(map[string]bool)

@@ -12,9 +12,6 @@ import (
 	"github.com/corral/corral/internal/httprules"
 )
 
-// weakPiece is how much of a weakBody is copied for each write, and so what a client that has stalled holds.
-const weakPiece = 64 << 10
-
 // A weakBody reads a stored body without keeping it in memory. It is for the clients who come when slow ones already
 // hold all that they may. If the cache drops the body while such a client is not reading, it is read from the store
 // again.
@@ -64,7 +61,7 @@ func (b *weakBody) ReadAt(p []byte, offset int64) (int, error) {
 // send writes the whole body. What the cache has lost meanwhile comes from the origin, if that still has the same.
 func (b *weakBody) send(of original) error {
 	var sent maphash.Hash
-	offset, err := io.CopyBuffer(io.MultiWriter(b.x.w, &sent), b.open(), make([]byte, weakPiece))
+	offset, err := io.Copy(io.MultiWriter(b.x.w, &sent), b.open())
 	if errors.Is(err, errFellBehind) {
 		return b.x.resume(b.x.r.Context(), of, offset, &sent)
 	}

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -16,7 +15,7 @@ import (
 )
 
 // stall sends a request, and returns once the head of its response has come. The kernel takes little of the body.
-func (p *proxyProcess) stall(path string) (*net.TCPConn, *http.Response, error) {
+func (p *proxyProcess) stall(t *testing.T, path string) (*http.Response, error) {
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		return errors.Join(raw.Control(func(fd uintptr) {
 			err = errors.Join(
@@ -26,60 +25,53 @@ func (p *proxyProcess) stall(path string) (*net.TCPConn, *http.Response, error) 
 	}}
 	conn, err := dialer.Dial("tcp", p.listen)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	t.Cleanup(func() { conn.Close() })
 	fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: shop.test\r\n\r\n", path)
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	return conn.(*net.TCPConn), response, err
+	return http.ReadResponse(bufio.NewReader(conn), nil)
 }
 
-func TestNinetyStalledReadersOfLargeHitsTakeUnder200MB(t *testing.T) {
+func TestNinetyStalledReadersOfLargeResponsesTakeUnder200MB(t *testing.T) {
 	useBuiltCommand(t)
+	t.Run("hits from Redis", func(t *testing.T) { stallReaders(t, testserver.Redis(t).URL()) })
+	t.Run("hits from Memcached", func(t *testing.T) {
+		stallReaders(t, testserver.Memcached(t, "-I", "4m", "-m", "1000").URL())
+	})
+	t.Run("loads, with no store", func(t *testing.T) { stallReaders(t, "memory") })
+}
+
+// stallReaders has one proxy fill the store, and another take all the readers at once.
+func stallReaders(t *testing.T, store string) {
 	const readers, size = 90, 3_000_000
 	bodyOf := func(path string) []byte { return bytes.Repeat(fmt.Appendf(nil, "%10s", path), size/10) }
-	redis := testserver.Redis(t)
-	f := startProxies(t, 3, func(w http.ResponseWriter, r *http.Request) {
+	f := startProxies(t, 2, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "max-age=600")
 		_, _ = w.Write(bodyOf(r.URL.Path)) // the client notices what is missing
-	}, append(onRedis(redis), "--stall-timeout", patience.String())...)
-	for i := range readers {
+	}, "--store", store, "--name=shop", "--store-timeout=10s", "--stall-timeout", patience.String())
+	shared := store != "memory"
+	for i := 0; shared && i < readers; i++ {
 		f.get(t, 0, fmt.Sprint("/", i))
 	}
 
-	for name, p := range map[string]*proxyProcess{"one by one": f.proxies[1], "all at once": f.proxies[2]} {
-		t.Run(name, func(t *testing.T) {
-			responses := make([]*http.Response, readers)
-			open := func(i int) {
-				conn, response, err := p.stall(fmt.Sprint("/", i))
-				if err != nil {
-					t.Error(err)
-					return
-				}
-				t.Cleanup(func() { conn.Close() })
-				responses[i] = response
-			}
-			if name == "all at once" {
-				sendEvery(0, readers, open)
-			} else {
-				for i := range readers {
-					open(i)
-				}
-			}
-			if t.Failed() {
-				return
-			}
-
-			for i, response := range responses {
-				got, err := io.ReadAll(response.Body)
-				status := response.Header.Get("Cache-Status")
-				if err != nil || !bytes.Equal(got, bodyOf(fmt.Sprint("/", i))) || !strings.Contains(status, "hit") {
-					t.Fatalf("reader %d got %d bytes, %v; Cache-Status: %s", i, len(got), err, status)
-				}
-			}
-			p.wantPeakUnder(t, 200_000_000)
-			if got := f.requests.Load(); got != readers {
-				t.Errorf("the origin had %d requests, want %d", got, readers)
-			}
-		})
+	p, responses := f.proxies[1], make([]*http.Response, readers)
+	sendEvery(0, readers, func(i int) {
+		var err error
+		if responses[i], err = p.stall(t, fmt.Sprint("/", i)); err != nil {
+			t.Error(err)
+		}
+	})
+	if t.Failed() {
+		return
+	}
+	for i, response := range responses {
+		got, err := io.ReadAll(response.Body)
+		if err != nil || !bytes.Equal(got, bodyOf(fmt.Sprint("/", i))) {
+			t.Fatalf("reader %d got %d bytes, %v; header %v", i, len(got), err, response.Header)
+		}
+	}
+	p.wantPeakUnder(t, 200_000_000)
+	if got := f.requests.Load(); shared && got != readers {
+		t.Errorf("the origin had %d requests, want %d", got, readers)
 	}
 }

@@ -40,7 +40,7 @@ type Config struct {
 	Types Types
 	Table Table
 
-	HugeValues bool // as the codec says; see large.go
+	HugeValues bool // as the codec says; see huge.go
 
 	// OmittedKeyFields names the parts of the key type that its text leaves out.
 	OmittedKeyFields []string

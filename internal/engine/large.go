@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"slices"
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/protocol"
@@ -14,13 +13,6 @@ import (
 // A node that holds the value of a record of this size reads only the record's first bytes, if the store can do that.
 // They show whether the value is still the same, and have all that a lease or an Expire changes.
 const largeRecord = 4 << 10
-
-// With Config.HugeValues, a node reads no more than hugeRecord of a key that it does not hold. It then reads and
-// decodes only a few of the records that have more at once, since each takes three times its size meanwhile.
-const (
-	hugeRecord   = 256 << 10
-	maxHugeReads = 2
-)
 
 // readLimit returns how much of a key's record to read at first, or 0 for all of it.
 func (n *Node) readLimit(s *snapshot) int {
@@ -41,30 +33,20 @@ func (n *Node) completeAndResolve(
 	ctx context.Context, seen []snapshot, queries []protocol.Query, at clock.Tick,
 ) []snapshot {
 	changed := n.completeFromEntries(seen, queries)
-	if n.cfg.HugeValues && slices.ContainsFunc(seen, isHugeAndUnread) {
+	if n.hasHugeWork(seen) {
+		unread := len(changed)
 		for _, item := range changed {
 			item.Value = bytes.Clone(item.Value[:min(len(item.Value), record.StartLen)]) // many may be waiting
 		}
-		select {
-		case n.hugeReads <- struct{}{}:
-			// Those who were ahead may have fetched the same values.
-			changed = n.completeFromEntries(seen, queries)
-			if len(changed) > 0 {
-				defer func() { <-n.hugeReads }()
-			} else {
-				<-n.hugeReads
-			}
-		case <-ctx.Done(): // the read fails with that
+		endTurn := n.hugeReads.take(ctx)
+		defer endTurn()
+		changed = n.completeFromEntries(seen, queries)
+		if unread > 0 && len(changed) == 0 { // those who were ahead have fetched the same values
+			endTurn()
 		}
 	}
 	n.store.Read(ctx, changed...)
 	return n.resolve(ctx, seen, queries, at)
-}
-
-// isHugeAndUnread goes by the value that the node holds, if too little of the record has been read to tell.
-func isHugeAndUnread(s snapshot) bool {
-	unread := s.item.Partial && s.item.Err == nil && s.parsed == nil
-	return unread && (len(s.item.Value) >= hugeRecord || s.entry != nil && s.entry.size >= hugeRecord)
 }
 
 // completeFromEntries returns the items that have to be read whole.

@@ -73,8 +73,13 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 			queries[i].Tags = set.Add(s.entry.stored.tags, i == len(seen)-1)
 		}
 	}
+	endTurn := n.awaitBlindRead(ctx, seen)
+	defer endTurn()
 	at := n.clock.Tick()
 	n.store.Read(ctx, set.Items...)
+	if !n.hasHugeWork(seen) {
+		endTurn()
+	}
 	return n.completeAndResolve(ctx, seen, queries, at)
 }
 

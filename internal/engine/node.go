@@ -42,15 +42,15 @@ type Node struct {
 	mu      *sync.Mutex
 
 	// Safe for concurrent use by themselves.
-	closed        atomic.Bool
-	cleared       *changes.Tracker // Clears of this member
-	counts        Counts
-	near          nearCopies
-	warmer        warmer
-	decoding      [64]sync.Mutex // by key, so that a herd decodes a value once
-	hugeReads     chan struct{}  // has an element for each that is running; see large.go
-	warnedOfCodec atomic.Bool
-	wg            sync.WaitGroup // every goroutine but loaders'
+	closed                atomic.Bool
+	cleared               *changes.Tracker // Clears of this member
+	counts                Counts
+	near                  nearCopies
+	warmer                warmer
+	decoding              [64]sync.Mutex // by key, so that a herd decodes a value once
+	hugeReads, blindReads turns          // see huge.go
+	warnedOfCodec         atomic.Bool
+	wg                    sync.WaitGroup // every goroutine but loaders'
 
 	// Guarded by mu.
 	flights map[any][]*flight // oldest first
@@ -61,14 +61,15 @@ type Node struct {
 func New(cfg Config) *Node {
 	plain := policy.Status{Content: policy.Found, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError}
 	n := &Node{
-		cfg:       cfg,
-		group:     cfg.Group,
-		plain:     &details{Status: plain},
-		ownJob:    &job{ctx: context.Background(), loader: cfg.Loader},
-		log:       quiet.New(cfg.Logger.With("cache", cfg.Name)),
-		hugeReads: make(chan struct{}, maxHugeReads),
-		flights:   map[any][]*flight{},
-		batches:   batches{open: map[batchKind]*batch{}, failedIn: map[any]int{}},
+		cfg:        cfg,
+		group:      cfg.Group,
+		plain:      &details{Status: plain},
+		ownJob:     &job{ctx: context.Background(), loader: cfg.Loader},
+		log:        quiet.New(cfg.Logger.With("cache", cfg.Name)),
+		hugeReads:  make(turns, maxHugeReads),
+		blindReads: make(turns, maxBlindReads),
+		flights:    map[any][]*flight{},
+		batches:    batches{open: map[batchKind]*batch{}, failedIn: map[any]int{}},
 	}
 	if n.group == nil {
 		n.group = newGroup(record.NamesOf(cfg.Name), cfg.Store, cfg.StoreTimeout, n.log)

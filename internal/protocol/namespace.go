@@ -163,6 +163,9 @@ func (ns *Namespace) Read(ctx context.Context, items ...*storeclient.Item) {
 	ns.client.Get(ctx, items...)
 }
 
+// ReadsParts reports whether the store can read the first bytes of a record.
+func (ns *Namespace) ReadsParts() bool { return ns.client.ReadsParts() }
+
 // Down reports whether any shard of the store is given up on.
 func (ns *Namespace) Down() bool { return ns.client.Down() }
 
