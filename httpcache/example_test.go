@@ -229,3 +229,32 @@ func ExampleCache_TopKeys() {
 	fmt.Println(cache.TopKeys(1).ByLoadTime[0].Key)
 	// Output: http://example.com/report
 }
+
+// Every request to an API has a token, and those of one tenant get the same answers.
+func ExampleOptions_partition() {
+	tenants := map[string]string{"Bearer 1": "acme", "Bearer 2": "acme", "Bearer 3": "globex"}
+	tenantOf := func(r *http.Request) string { return tenants[r.Header.Get("Authorization")] }
+	cache, err := httpcache.New(httpcache.Options{Partition: tenantOf})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cache.Close()
+	api := cache.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Println("the origin is asked")
+		w.Header().Set("Cache-Control", "max-age=60")
+		fmt.Fprint(w, "the orders of ", tenantOf(r))
+	}))
+
+	for _, token := range []string{"Bearer 1", "Bearer 2", "Bearer 3"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/orders", nil)
+		r.Header.Set("Authorization", token)
+		api.ServeHTTP(w, r)
+		fmt.Println(w.Body)
+	}
+	// Output:
+	// the origin is asked
+	// the orders of acme
+	// the orders of acme
+	// the origin is asked
+	// the orders of globex
+}

@@ -58,6 +58,7 @@ type exchange struct {
 	listed   bool           // in that key's wait list
 	own      *call          // a response from that load, for this client alone
 	loadedAs string         // the Cache-Status of that load's result, if it was not simply stored
+	loaded   *entry         // that load's result, which counts as being sent until the client has woken
 	interim  []head
 	delivery *delivery // of a body that is being loaded
 }
@@ -108,6 +109,10 @@ func (x *exchange) endWait(loaderMayRun bool) (fetched, *delivery) {
 	if x.listed {
 		x.cache.waiting.remove(x.awaited, x)
 	}
+	if x.loaded != nil {
+		x.cache.budget.stopSending(x.loaded)
+		x.loaded = nil
+	}
 	f, delivery := fetched{own: x.own, loadedAs: x.loadedAs}, x.delivery
 	x.awaited = ""
 	x.listed = false
@@ -147,6 +152,17 @@ func (x *exchange) describeLoad(key httpformat.Key, parameters string) {
 	defer x.mu.Unlock()
 	if x.awaited == key {
 		x.loadedAs = parameters
+	}
+}
+
+// countLoaded counts a load's result against the budget, if the client is waiting for key. In a burst, any number of
+// loads could otherwise end before their clients had begun to send them.
+func (x *exchange) countLoaded(key httpformat.Key, e *entry) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.awaited == key && x.loaded == nil {
+		x.cache.budget.startSending(e)
+		x.loaded = e
 	}
 }
 

@@ -168,6 +168,22 @@ func TestA304ThatNeverMatchesDoesNotCostEachRequestTwo(t *testing.T) {
 	})
 }
 
+func TestAFailureAfterAHeadThatWasAnsweredStillSparesTheOrigin(t *testing.T) {
+	onSite(t, httpcache.Options{}, 1, func(s *site) {
+		s.use(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodHead {
+				addFields(w.Header(), []string{forAMinute})
+				return
+			}
+			w.WriteHeader(http.StatusInternalServerError)
+		})
+		go s.do("HEAD", "/")
+		time.Sleep(instant)
+		s.burst(50, "/")
+		s.wantRequests(3)
+	})
+}
+
 func TestOneClientsBadRangeDoesNotSendTheOthersToTheOrigin(t *testing.T) {
 	onSite(t, httpcache.Options{}, 1, func(s *site) {
 		s.use(func(w http.ResponseWriter, r *http.Request) {

@@ -59,6 +59,7 @@ func (l *load) read(ctx context.Context, c *call) *entry {
 		return newMarker(httprules.NotShared(httprules.Trailers))
 	}
 	e := newEntry(l.withInputs(ctx, l.withBody(s, c, p), c))
+	l.x.countLoaded(l.key, e)
 	c.body.readFrom(e)
 	return e
 }

@@ -2,9 +2,9 @@ package main
 
 import (
 	"os"
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
 // By default Go lets the heap grow to twice what is live. For a proxy that is too little while it holds few responses,
@@ -12,24 +12,30 @@ import (
 const (
 	minGCHeadroom, maxGCHeadroom = 16 << 20, 48 << 20
 	minGCPercent, maxGCPercent   = 20, 400
+
+	retuneEvery = 20 * time.Millisecond
 )
 
 // tuneGC has the heap grow by a headroom between collections, unless the operator has set the collector up.
 func tuneGC() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		retuneGC(100)
+		go retuneGC()
 	}
 }
 
-// retuneGC sets the collector's percentage, and arranges to be called again after the next collection.
-func retuneGC(current int) {
+// retuneGC keeps the collector's percentage in step with the heap, for as long as the process lives. A cleanup would
+// tell of each collection, but under load only once the next is due, and a burst can by then have multiplied the heap.
+func retuneGC() {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
-	metrics.Read(heap)
-	percent := gcPercentFor(heap[0].Value.Uint64(), heap[1].Value.Uint64())
-	if percent != current {
-		debug.SetGCPercent(percent)
+	current := 0
+	for range time.Tick(retuneEvery) {
+		metrics.Read(heap)
+		percent := gcPercentFor(heap[0].Value.Uint64(), heap[1].Value.Uint64())
+		if percent != current {
+			debug.SetGCPercent(percent)
+			current = percent
+		}
 	}
-	runtime.AddCleanup(new(*byte), retuneGC, percent)
 }
 
 // gcPercentFor gives more headroom the more a collection has to scan. It rounds to tens, since each change stops the
