@@ -50,17 +50,32 @@ func (f *proxyFleet) admin(t *testing.T, i int, path string, form url.Values) (s
 	return response.StatusCode, string(data)
 }
 
-// documentedConfig saves the config that docs/http.md gives for a typical site.
-func documentedConfig(t *testing.T) string {
+// documentedConfig saves the config that docs/http.md gives under a heading.
+func documentedConfig(t *testing.T, heading string) string {
 	docs, err := os.ReadFile("../../docs/http.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	return writeConfig(t, "", string(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(docs)[1]))
+	return writeConfig(t, "", string(regexp.MustCompile("(?s)## " + heading + ".*?```yaml\n(.*?)```").FindSubmatch(docs)[1]))
 }
 
 func TestTheDocumentedConfigServesASite(t *testing.T) {
-	browse(t, append(onRedis(testserver.Redis(t)), "--config", documentedConfig(t)))
+	browse(t, append(onRedis(testserver.Redis(t)), "--config", documentedConfig(t, "A typical site")))
+}
+
+func TestTheWordPressRecipeCachesForGuestsAlone(t *testing.T) {
+	t.Parallel()
+	f := startProxies(t, 1, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Who"), r.Header.Get("Cookie"))
+	}, "--config", documentedConfig(t, "WordPress"), "--store=memory")
+	for i, test := range [][2]string{ // a cookie, and the page that it gets
+		{"wp-postpass_1=x", "0wp-postpass_1=x"}, {"_ga=1", "1"}, {"wordpress_test_cookie=1", "1"},
+		{"_ga=1; wordpress_logged_in_1=x", "3_ga=1; wordpress_logged_in_1=x"}, {"comment_author_1=x", "4comment_author_1=x"},
+	} {
+		if got, _ := f.get(t, i, "/post/", "Cookie: "+test[0]); got != test[1] {
+			t.Errorf("with %s, got %q", test[0], got)
+		}
+	}
 }
 
 func TestBrowsersHitUnderAShortConfigAndUsersStayApart(t *testing.T) {

@@ -138,7 +138,8 @@ func (c *comparison) dropResponseFields(names ...string) {
 	}
 }
 
-// differences are those that are allowed, under their names in docs/http.md. Each removes itself from a comparison.
+// differences are those that are allowed, under their names in docs/http-caching.md. Each removes itself from a
+// comparison.
 var differences = []struct {
 	name  string
 	allow func(c *comparison)
@@ -244,11 +245,11 @@ func (c *comparison) problem() string {
 }
 
 func TestTheDocsListEachDifferenceThatIsAllowed(t *testing.T) {
-	docs, err := os.ReadFile("../../../../docs/http.md")
+	docs, err := os.ReadFile("../../../../docs/http-caching.md")
 	must(t, err)
 	for _, d := range differences {
 		if !strings.Contains(string(docs), "\n| "+d.name+" |") {
-			t.Errorf("docs/http.md has no row for %q", d.name)
+			t.Errorf("docs/http-caching.md has no row for %q", d.name)
 		}
 	}
 }
