@@ -56,7 +56,8 @@ func documentedConfig(t *testing.T, heading string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return writeConfig(t, "", string(regexp.MustCompile("(?s)## " + heading + ".*?```yaml\n(.*?)```").FindSubmatch(docs)[1]))
+	block := regexp.MustCompile("(?s)## " + heading + ".*?```yaml\n(.*?)```")
+	return writeConfig(t, "", string(block.FindSubmatch(docs)[1]))
 }
 
 func TestTheDocumentedConfigServesASite(t *testing.T) {
