@@ -2,6 +2,7 @@ package httpcache
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"time"
@@ -116,7 +117,7 @@ func withoutCookie(r *http.Request) *http.Request {
 // context value, and the back-off would then fail every client, unless there is a response to serve meanwhile.
 func (l *load) isInDoubt(ctx context.Context, failure error) bool {
 	_, asksForRest := corral.RetryIn(failure)
-	return failure != nil && !isRefusal(failure) && !asksForRest && ctx.Err() == nil &&
+	return failure != nil && !errors.Is(failure, errRefused) && !asksForRest && ctx.Err() == nil &&
 		!l.previous.coversFailures(time.Now())
 }
 

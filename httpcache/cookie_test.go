@@ -225,3 +225,22 @@ func TestALoadWithoutTheCookieThatFailsLeavesGuestsTheirStaleResponse(t *testing
 		s.get("/").wantSerial(1)
 	})
 }
+
+func TestTheRestThatOneCookieIsAskedForIsNotEveryones(t *testing.T) {
+	onSite(t, httpcache.Options{}, 1, func(s *site) {
+		s.echoCookie(publicForAMinute)
+		s.get("/")
+		time.Sleep(time.Hour)
+		s.use(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Cookie") == "" {
+				w.WriteHeader(http.StatusInternalServerError)
+				return
+			}
+			w.Header().Set("Retry-After", "30")
+			w.WriteHeader(http.StatusServiceUnavailable)
+		})
+		s.get("/", "Cookie: a=b").wantStatus(503)
+		s.echoCookie(publicForAMinute)
+		s.get("/").wantStatus(200)
+	})
+}

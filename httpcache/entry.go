@@ -3,6 +3,7 @@ package httpcache
 import (
 	"cmp"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 // An entry is what a key holds: a shareable response, or else a marker, which sends each request to the origin without
 // waiting for any other. The marker of an unconfirmed response holds that response; other markers hold nothing.
 //
-// Entries are shared between requests, and only their atomic fields ever change.
+// Entries are shared between requests, and only the last four fields ever change.
 type entry struct {
 	Stored httpformat.Response // the part that the fleet shares
 
@@ -26,7 +27,7 @@ type entry struct {
 
 	rendered  atomic.Pointer[renderedHeader]
 	allowedBy atomic.Pointer[rules] // the last rules that were found to allow it
-	replacing atomic.Bool           // of a marker: a request on this node has set about replacing it
+	replacing sync.Once             // of a marker: one request on this node replaces it
 	clients   atomic.Int32          // to whom its body is being sent, if that is large
 }
 
@@ -45,7 +46,7 @@ func newEntry(s httpformat.Response) *entry {
 
 func newMarker(t httprules.Terms) *entry { return newEntry(httpformat.Response{Terms: t}) }
 
-// newMarkerForParts returns a marker that a plain GET takes for another variant.
+// newMarkerForParts returns a marker that a plain GET removes.
 func newMarkerForParts(reason httprules.Reason) *entry {
 	return newEntry(httpformat.Response{Terms: httprules.NotShared(cmp.Or(reason, httprules.Status)), ForParts: true})
 }

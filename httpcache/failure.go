@@ -3,6 +3,7 @@ package httpcache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -22,11 +23,21 @@ func (e originError) Error() string { return "origin failed with status " + strc
 
 var errTimeout = originError(http.StatusGatewayTimeout)
 
-// errRefused is a failed load that says nothing of other clients' requests, which go to the origin themselves.
-var errRefused = errors.New("origin refused one client")
+var (
+	// errRefused is a failed load that says nothing of other clients' requests, which go to the origin themselves.
+	errRefused = errors.New("origin refused one client")
 
-// isRefusal goes by the text, as statusOf does.
-func isRefusal(err error) bool { return strings.Contains(err.Error(), errRefused.Error()) }
+	// errForPart is in a failure that says nothing of a plain GET.
+	errForPart = errors.New("to a HEAD or a Range")
+)
+
+// says is errors.Is by the text, for the reason that statusOf gives.
+func says(err, target error) bool { return strings.Contains(err.Error(), target.Error()) }
+
+// isAboutAnother reports whether a load's failure does not hold for this client's request.
+func (x *exchange) isAboutAnother(err error) bool {
+	return says(err, errRefused) || (says(err, errForPart) && !x.wantsPart())
+}
 
 func isOutage(status int) bool { return slices.Contains(httprules.Outages, status) }
 
@@ -37,14 +48,17 @@ func (l *load) failureOf(c *call) error {
 		return originError(statusOf(c.err))
 	}
 	response := l.responseOf(c.status, c.Header)
-	response.Credentialed = response.Credentialed || l.x.partition != "" // one tenant's rest is not the origin's
+	// The rest that one tenant or one cookie is asked for is not the origin's.
+	response.Credentialed = response.Credentialed || l.x.partition != "" || (l.x.cookied && c.verbatim)
 	if wait := httprules.RetryAfter(response); wait > 0 {
 		return corral.RetryAfter(originError(http.StatusServiceUnavailable), wait)
 	}
-	if l.refusesOneClient(c.status) && l.previous != nil && l.previous.mayStandIn(time.Now()) {
+	switch {
+	case l.refusesOneClient(c.status) && l.previous != nil && l.previous.mayStandIn(time.Now()):
 		return errRefused
-	}
-	if isOutage(c.status) {
+	case c.status == http.StatusInternalServerError && l.startsWithOwnRequest():
+		return fmt.Errorf("%w %w", originError(c.status), errForPart) // the others are a gateway's, whatever was asked
+	case isOutage(c.status):
 		return originError(c.status)
 	}
 	return nil
@@ -65,7 +79,7 @@ func (l *load) refusesOneClient(status int) bool {
 // statusOf chooses the status for an error. It goes by the text, which is all of an error that reaches other nodes.
 func statusOf(err error) int {
 	for _, status := range httprules.Outages {
-		if strings.Contains(err.Error(), originError(status).Error()) {
+		if says(err, originError(status)) {
 			return status
 		}
 	}

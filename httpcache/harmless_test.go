@@ -184,6 +184,62 @@ func TestAFailureAfterAHeadThatWasAnsweredStillSparesTheOrigin(t *testing.T) {
 	})
 }
 
+func TestTroubleWithOneClientsRequestLeavesTheOthersOneLoad(t *testing.T) {
+	for name, test := range map[string]struct {
+		method, field string
+		status        int // for that client's GET
+		softPurged    bool
+	}{
+		"a 429 after its HEAD":     {"HEAD", "A: 1", 429, false},
+		"a 500 for its range":      {"GET", "Range: bytes=9-1", 500, false},
+		"a 429 after a soft purge": {"GET", "A: 1", 429, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onSites(t, httpcache.Options{}, func(s *site) {
+				s.use(func(w http.ResponseWriter, r *http.Request) {
+					if r.Header.Get("Who") == "crawler" && r.Method == http.MethodGet {
+						w.WriteHeader(test.status)
+						return
+					}
+					addFields(w.Header(), []string{forAMinute, `ETag: "1"`})
+				})
+				if test.softPurged {
+					s.get("/")
+					must(s, s.caches[0].SoftPurgeAll(s.Context()))
+				}
+				go s.do(test.method, "/", test.field, "Who: crawler")
+				time.Sleep(instant)
+				for _, got := range s.burst(100, "/") {
+					got.wantStatus(200)
+				}
+				if got, most := len(s.requests()), 2+len(s.caches); got > most {
+					s.Errorf("the origin had %d requests, want at most %d", got, most)
+				}
+			})
+		})
+	}
+}
+
+func TestAResponseThatFollowedARefusedHeadStaysCached(t *testing.T) {
+	onSites(t, httpcache.Options{}, func(s *site) {
+		s.answer(405)
+		s.do("HEAD", "/")
+		s.answer(200, "Cache-Control: max-age=3600")
+		s.get("/")
+		time.Sleep(10 * time.Minute)
+		s.get("/").wantSerial(2)
+	})
+}
+
+func TestOnlyIfCachedNeverReachesTheOrigin(t *testing.T) {
+	onSite(t, httpcache.Options{}, 1, func(s *site) {
+		s.answer(404, forAMinute)
+		s.get("/")
+		s.do("HEAD", "/", "Cache-Control: only-if-cached").wantStatus(504)
+		s.wantRequests(1)
+	})
+}
+
 func TestOneClientsBadRangeDoesNotSendTheOthersToTheOrigin(t *testing.T) {
 	onSite(t, httpcache.Options{}, 1, func(s *site) {
 		s.use(func(w http.ResponseWriter, r *http.Request) {

@@ -169,8 +169,8 @@ func (l *load) run(ctx context.Context) (e *entry, own *call) {
 	e = l.read(ctx, whole)
 	whole.body.unpin()
 	switch {
-	case e.Stored.Terms.Reason == httprules.Error:
-		e = newVoid(httprules.Error) // another client's load finds out whether the origin is failing
+	case e.Stored.Terms.Reason == httprules.Error, l.refusesOneClient(whole.status):
+		e = newVoid(httprules.Error) // another client's load finds out whether that holds for all
 	case e.isMarker():
 	case e.Stored.Status != statusOfWhole(own.status):
 		e = newMarkerForParts(httprules.Status)

@@ -74,19 +74,18 @@ func (x *exchange) confirm(key httpformat.Key, result corral.Result[*entry]) {
 
 // replaceMarker replaces a marker with another, or with a nil successor removes it, so that the next request loads.
 func (x *exchange) replaceMarker(key httpformat.Key, marker, successor *entry) {
-	if marker.replacing.Swap(true) {
-		return
-	}
-	ctx, entries := context.WithoutCancel(x.r.Context()), x.cache.entries
-	if held, err := entries.Peek(ctx, key); err != nil || !held.Value.isMarker() {
-		return // another node was first
-	}
-	// After an error the engine logs it, and removes the key when it can.
-	if successor != nil {
-		_ = entries.Set(ctx, key, successor)
-	} else {
-		_ = entries.Delete(ctx, key)
-	}
+	marker.replacing.Do(func() {
+		ctx, entries := context.WithoutCancel(x.r.Context()), x.cache.entries
+		if held, err := entries.Peek(ctx, key); err != nil || !held.Value.isMarker() {
+			return // another node was first
+		}
+		// After an error the engine logs it, and removes the key when it can.
+		if successor != nil {
+			_ = entries.Set(ctx, key, successor)
+		} else {
+			_ = entries.Delete(ctx, key)
+		}
+	})
 }
 
 // markIfEmpty leaves a marker from outside a load, unless another load has ended meanwhile.

@@ -28,12 +28,18 @@ func (x *exchange) respondFrom(urlKey, key httpformat.Key, f fetched) {
 	x.respond(key, f.Result, parameters)
 }
 
+// needsOwnAnswer reports whether the response to a plain GET does not tell what the client's own request would get.
+func (x *exchange) needsOwnAnswer(e *entry) bool {
+	return (x.method == http.MethodHead && mayBeForMethod(e.Stored.Status)) ||
+		(x.Selective && hasOtherRange(x.r.Header) && !httprules.IgnoresConditions(e.Stored.Header))
+}
+
 // respond answers from a shareable entry.
 func (x *exchange) respond(key httpformat.Key, result corral.Result[*entry], parameters string) {
 	e, h := result.Value, x.w.Header()
 	status := e.Stored.Status
-	if x.method == http.MethodHead && mayBeForMethod(status) {
-		x.pass("fwd=method", reasonMethod) // that was the answer to a GET
+	if x.needsOwnAnswer(e) {
+		x.pass("fwd=request", reasonRequest)
 		return
 	}
 	if len(e.Stored.Body) > smallBody {
@@ -74,11 +80,16 @@ func (x *exchange) respond(key httpformat.Key, result corral.Result[*entry], par
 // respondInPart answers a request with Range, If-Match or If-Unmodified-Since.
 func (x *exchange) respondInPart(modified time.Time, body io.ReadSeeker) {
 	r := *x.r
-	if !strings.HasPrefix(r.Header.Get("Range"), "bytes=") { // an unknown unit is ignored (RFC 9110, section 14.2)
+	if hasOtherRange(r.Header) { // an unknown unit is ignored (RFC 9110, section 14.2)
 		r.Header = maps.Clone(r.Header)
 		delete(r.Header, "Range")
 	}
 	http.ServeContent(x.w, &r, "", modified, body)
+}
+
+// hasOtherRange reports whether a request has a Range that is not of bytes.
+func hasOtherRange(h http.Header) bool {
+	return len(h["Range"]) > 0 && !strings.HasPrefix(h.Get("Range"), "bytes=")
 }
 
 func writeNotModified(w http.ResponseWriter) {

@@ -89,7 +89,7 @@ func (x *exchange) matches(e *entry, r *http.Request) bool {
 	case !e.isVariantOf(r.Header):
 		return false
 	case e.isMarker():
-		return !e.Stored.ForParts || x.wantsPart()
+		return true
 	case e.Stored.Reliance.StrippedCookies && !x.cookieless:
 		return false
 	case e.allowedBy.Load() == x.rules:

@@ -118,15 +118,25 @@ func (x *exchange) serveKey(urlKey, key httpformat.Key) (other *entry) {
 	return nil
 }
 
-// fetchResponse reads a key, and reads it again if another client's load told nothing of its URL. So after a load that
-// is overdue, those who waited go to the origin one at a time, until one of them has had an answer.
+// fetchResponse reads a key, and reads it once more if what another client's load came to does not hold for this one.
+// After a load that is overdue it goes on, so that those who waited go to the origin one at a time, until one of them
+// has had an answer.
 func (x *exchange) fetchResponse(key httpformat.Key) fetched {
 	for retried := false; ; retried = true {
 		f := x.fetch(key, x.load)
-		if f.Value == nil || !f.Value.Stored.Void || f.Outcome == corral.Loaded {
+		switch e := f.Value; {
+		case f.streamed, f.own != nil, f.Outcome == corral.Loaded:
 			return f
-		}
-		if !f.Value.Stored.Overdue && (retried || x.cookied) {
+		case e != nil && e.Stored.Overdue:
+		case retried:
+			return f
+		case f.err != nil:
+			if !x.isAboutAnother(f.err) {
+				return f
+			}
+		case e.Stored.ForParts && !x.wantsPart():
+			x.replaceMarker(key, e, nil)
+		case !e.Stored.Void || x.cookied:
 			return f
 		}
 	}
@@ -188,7 +198,7 @@ func (x *exchange) find(
 func (x *exchange) serveDirected(urlKey httpformat.Key) (served bool) {
 	switch directives := httprules.RequestDirectivesOf(x.r.Header); {
 	case directives.OnlyIfCached:
-		if key, result, found := x.held(urlKey); found {
+		if key, result, found := x.held(urlKey); found && !x.needsOwnAnswer(result.Value) {
 			x.respond(key, result, statusParameters(result.Outcome))
 		} else {
 			x.refuse(http.StatusGatewayTimeout, "detail=only-if-cached", reasonRequest)
@@ -229,7 +239,7 @@ func (x *exchange) afterFailure(err error) {
 	switch {
 	case errors.Is(err, corral.ErrClosed):
 		x.pass("fwd=bypass", reasonClosed)
-	case isRefusal(err):
+	case x.isAboutAnother(err):
 		x.pass("fwd=bypass", httprules.Error)
 	default:
 		x.fail(err)

@@ -323,7 +323,7 @@ func TestAWriteThatAShutdownCutsOffIsPurgedForTheOtherProxies(t *testing.T) {
 	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: shop.test\r\n\r\n")
 	p.waitUntil(t, "the origin had the write", func() bool { return f.requests.Load() == 2 })
 	p.signal(t, syscall.SIGTERM)
-	if got := p.wait(); got.code != 0 {
+	if got := p.wait(); got.code != 0 || !strings.Contains(got.stderr, "cutting off writes") {
 		t.Errorf("got %+v", got)
 	}
 	if _, status := f.get(t, 1, "/"); !strings.Contains(status, "stored") {

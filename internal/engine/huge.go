@@ -3,7 +3,8 @@ package engine
 import (
 	"context"
 	"slices"
-	"sync"
+
+	"github.com/corral/corral/internal/storeclient"
 )
 
 // A record of some megabytes takes three times its size while it is read and decoded, and a burst of reads would have
@@ -13,34 +14,31 @@ const (
 	hugeRecord   = 256 << 10
 	maxHugeReads = 2
 
-	// maxBlindReads bounds the reads that may bring such a record from a store that cannot read a part.
-	maxBlindReads = 6
+	// A store that cannot read a part may answer any read with a huge record. So only firstBlindReads keys are read at
+	// once. Each record that proves small makes room for blindReadsGrowth more, and a huge one takes all that back.
+	firstBlindReads  = 6
+	blindReadsGrowth = 8
 )
 
-// turns has an element for each turn that is being taken.
-type turns chan struct{}
-
-// take waits for a turn, and returns the function that ends it, which may be called twice. If ctx ends first there is
-// no turn, and the store call that follows fails.
-func (t turns) take(ctx context.Context) (end func()) {
-	select {
-	case t <- struct{}{}:
-		return sync.OnceFunc(func() { <-t })
-	case <-ctx.Done():
-		return noTurn
-	}
-}
-
-func noTurn() {}
-
-// awaitBlindRead waits until a look may ask the store.
-func (n *Node) awaitBlindRead(ctx context.Context, seen []snapshot) (end func()) {
+// readInTurn makes a look's first read. It returns the function to call once the records have been decoded.
+func (n *Node) readInTurn(ctx context.Context, seen []snapshot, items []*storeclient.Item) (end func()) {
 	mayBeHuge := func(s snapshot) bool { return s.entry == nil || s.entry.size >= hugeRecord }
 	if !n.cfg.HugeValues || n.store.ReadsParts() || !slices.ContainsFunc(seen, mayBeHuge) {
-		return noTurn
+		n.store.Read(ctx, items...)
+		return func() {}
 	}
-	return n.blindReads.take(ctx)
+	end = n.blindReads.take(ctx, seen[0].key.stored)
+	n.store.Read(ctx, items...)
+	if slices.ContainsFunc(seen, isHuge) {
+		n.blindReads.narrow()
+		return end
+	}
+	n.blindReads.widen(blindReadsGrowth)
+	end()
+	return end
 }
+
+func isHuge(s snapshot) bool { return len(s.item.Value) >= hugeRecord }
 
 // hasHugeWork reports whether a huge record is yet to be read or decoded. Where too little of a record has been read to
 // tell, it goes by the value that the node holds.
@@ -49,6 +47,6 @@ func (n *Node) hasHugeWork(seen []snapshot) bool {
 		if s.item.Err != nil || s.parsed != nil || s.copies(s.entry) {
 			return false
 		}
-		return len(s.item.Value) >= hugeRecord || s.item.Partial && s.entry != nil && s.entry.size >= hugeRecord
+		return isHuge(s) || s.item.Partial && s.entry != nil && s.entry.size >= hugeRecord
 	})
 }

@@ -34,16 +34,12 @@ func (n *Node) completeAndResolve(
 ) []snapshot {
 	changed := n.completeFromEntries(seen, queries)
 	if n.hasHugeWork(seen) {
-		unread := len(changed)
 		for _, item := range changed {
 			item.Value = bytes.Clone(item.Value[:min(len(item.Value), record.StartLen)]) // many may be waiting
 		}
-		endTurn := n.hugeReads.take(ctx)
+		endTurn := n.hugeReads.take(ctx, seen[0].key.stored)
 		defer endTurn()
-		changed = n.completeFromEntries(seen, queries)
-		if unread > 0 && len(changed) == 0 { // those who were ahead have fetched the same values
-			endTurn()
-		}
+		changed = n.completeFromEntries(seen, queries) // those who were ahead may have fetched the same values
 	}
 	n.store.Read(ctx, changed...)
 	return n.resolve(ctx, seen, queries, at)

@@ -73,13 +73,9 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 			queries[i].Tags = set.Add(s.entry.stored.tags, i == len(seen)-1)
 		}
 	}
-	endTurn := n.awaitBlindRead(ctx, seen)
-	defer endTurn()
 	at := n.clock.Tick()
-	n.store.Read(ctx, set.Items...)
-	if !n.hasHugeWork(seen) {
-		endTurn()
-	}
+	endTurn := n.readInTurn(ctx, seen, set.Items)
+	defer endTurn()
 	return n.completeAndResolve(ctx, seen, queries, at)
 }
 

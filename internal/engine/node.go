@@ -48,7 +48,7 @@ type Node struct {
 	near                  nearCopies
 	warmer                warmer
 	decoding              [64]sync.Mutex // by key, so that a herd decodes a value once
-	hugeReads, blindReads turns          // see huge.go
+	hugeReads, blindReads *turns         // see huge.go
 	warnedOfCodec         atomic.Bool
 	wg                    sync.WaitGroup // every goroutine but loaders'
 
@@ -66,8 +66,8 @@ func New(cfg Config) *Node {
 		plain:      &details{Status: plain},
 		ownJob:     &job{ctx: context.Background(), loader: cfg.Loader},
 		log:        quiet.New(cfg.Logger.With("cache", cfg.Name)),
-		hugeReads:  make(turns, maxHugeReads),
-		blindReads: make(turns, maxBlindReads),
+		hugeReads:  newTurns(maxHugeReads),
+		blindReads: newTurns(firstBlindReads),
 		flights:    map[any][]*flight{},
 		batches:    batches{open: map[batchKind]*batch{}, failedIn: map[any]int{}},
 	}

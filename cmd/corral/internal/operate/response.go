@@ -76,7 +76,7 @@ func effectOf(marker *httpformat.Response) string {
 	case marker.Sharing == httpformat.SaidPublic:
 		return "requests with a cookie share the response that is loaded without one"
 	case marker.ForParts:
-		return "HEAD and Range requests go to the origin; a plain GET takes it for another variant"
+		return "HEAD and Range requests go to the origin; a plain GET removes it"
 	case marker.Terms.Verdict == httprules.Unconfirmed:
 		return "the origin must confirm this response for each request"
 	}

@@ -135,6 +135,10 @@ func (p *Proxy) serve(ctx context.Context) error {
 	if err := p.drain(running, public); err != nil {
 		p.log.Warn("closing the connections that are still busy", "error", err)
 	}
+	if writes := p.writes.Load(); writes > 0 && p.config.Cache.Store != nil {
+		p.log.Error("cutting off writes; their URLs are purged now, which is too soon if the origin commits them later",
+			"writes", writes)
+	}
 	return nil
 }
 

@@ -13,8 +13,8 @@ import (
 // sentKey is the key, in a write's context, of an *atomic.Bool that says whether the origin may have got it.
 type sentKey struct{}
 
-// serveWrite answers an unsafe request. If the client hangs up, the request goes on for as long again as the origin's
-// timeout. The cache purges when the request ends, and without that:
+// serveWrite answers an unsafe request. If the client hangs up, the request goes on, for the origin's timeout at
+// most. The cache purges when the request ends, and without that:
 //
 //  1. The client hangs up, which ends the request, and the URL is purged.
 //  2. A reader loads the old page.
