@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
+	"strconv"
 	"syscall"
 	"testing"
 
@@ -44,14 +46,28 @@ func TestNinetyStalledReadersOfLargeResponsesTakeUnder200MB(t *testing.T) {
 // stallReaders has one proxy fill the store, and another take all the readers at once.
 func stallReaders(t *testing.T, store string) {
 	const readers, size = 90, 3_000_000
-	bodyOf := func(path string) []byte { return bytes.Repeat(fmt.Appendf(nil, "%10s", path), size/10) }
+	// The bodies overlap, since making and copying each is slow under the race detector.
+	random := make([]byte, size+readers)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random) // it never fails
+	bodyOf := func(i int) []byte { return random[i : i+size] }
 	f := startProxies(t, 2, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "max-age=600")
-		_, _ = w.Write(bodyOf(r.URL.Path)) // the client notices what is missing
+		i, _ := strconv.Atoi(r.URL.Path[1:])
+		w.Header().Set("Content-Length", strconv.Itoa(size))
+		_, _ = w.Write(bodyOf(i)) // the client notices what is missing
 	}, "--store", store, "--name=shop", "--store-timeout=10s", "--stall-timeout", patience.String())
+	got := make([]byte, size)
+	wantBody := func(i int, response *http.Response) {
+		defer response.Body.Close()
+		if n, err := io.ReadFull(response.Body, got); err != nil || !bytes.Equal(got, bodyOf(i)) {
+			t.Fatalf("reader %d got %d bytes, %v; header %v", i, n, err, response.Header)
+		}
+	}
 	shared := store != "memory"
 	for i := 0; shared && i < readers; i++ {
-		f.get(t, 0, fmt.Sprint("/", i))
+		response, err := f.open(0, fmt.Sprint("/", i))
+		testserver.Must(t, err)
+		wantBody(i, response)
 	}
 
 	p, responses := f.proxies[1], make([]*http.Response, readers)
@@ -65,13 +81,10 @@ func stallReaders(t *testing.T, store string) {
 		return
 	}
 	for i, response := range responses {
-		got, err := io.ReadAll(response.Body)
-		if err != nil || !bytes.Equal(got, bodyOf(fmt.Sprint("/", i))) {
-			t.Fatalf("reader %d got %d bytes, %v; header %v", i, len(got), err, response.Header)
-		}
+		wantBody(i, response)
 	}
 	p.wantPeakUnder(t, 200_000_000)
-	if got := f.requests.Load(); shared && got != readers {
-		t.Errorf("the origin had %d requests, want %d", got, readers)
+	if requests := f.requests.Load(); shared && requests != readers {
+		t.Errorf("the origin had %d requests, want %d", requests, readers)
 	}
 }
