@@ -1,8 +1,6 @@
 package corral
 
 import (
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/corral/corral/internal/engine"
@@ -10,15 +8,17 @@ import (
 
 // Test for these with [errors.Is].
 var (
-	// ErrNotFound is what a loader returns, wrapped or not, for a key that the origin does not have. It is a result,
-	// not a failure: it replaces the old value, is remembered for NotFoundTTL, and reaches callers on every node.
+	// ErrNotFound is what a loader returns, wrapped or not, for a key that the origin does not have; or it returns
+	// [Options.NotFound]. It is a result, not a failure: it replaces the old value, is remembered for NotFoundTTL, and
+	// reaches callers on every node. An error that joins several is not found only if each of them is.
 	ErrNotFound = engine.ErrNotFound
 
 	// ErrMiss is what Peek returns when there is no value that may be served.
 	ErrMiss = engine.ErrMiss
 
 	// ErrBackoff means that the fleet is leaving the origin alone for now: loads of the key are failing, or the Limiter
-	// is paused. The error has the text of the last failure, and [RetryIn] tells when the next try is due.
+	// is paused. [RetryIn] tells when the next try is due. The error has the text of the last failure if that was on
+	// this node, and otherwise names the process whose log has it.
 	ErrBackoff = engine.ErrBackoff
 
 	// ErrOverloaded means that the load was not made, because the Limiter had no slot for it and its queue was full
@@ -31,6 +31,10 @@ var (
 
 	// ErrClosed is what a Cache returns once it is closed.
 	ErrClosed = engine.ErrClosed
+
+	// ErrNoLoader means that a key had to be loaded, but the call's loader was nil and the cache has neither
+	// [Options.Load] nor [Options.LoadMany]. It starts no back-off.
+	ErrNoLoader = engine.ErrNoLoader
 )
 
 // RetryAfter wraps a loader's error so that the fleet leaves the key alone for d, in place of the usual back-off.
@@ -43,26 +47,5 @@ func RetryAfter(err error, d time.Duration) error {
 }
 
 // RetryIn returns the wait that err carries: from [RetryAfter], or for [ErrBackoff] the time that was left until the
-// next try when the error was returned.
-func RetryIn(err error) (time.Duration, bool) {
-	if r, ok := errors.AsType[*engine.RetryError](err); ok {
-		return r.Wait, true
-	}
-	return 0, false
-}
-
-// KeyErrors is the error with which a batch loader fails some of its keys. The values of the others stand. It may be
-// wrapped. An entry counts even if the key has a value too, [ErrNotFound] in it means what leaving the key out does,
-// and an empty KeyErrors is success. Each caller gets its own key's error, never the KeyErrors.
-type KeyErrors[K comparable] map[K]error //nolint:errname // it is many errors
-
-// Error says how many keys failed, and describes one of them.
-func (e KeyErrors[K]) Error() string {
-	var first string
-	for key, err := range e {
-		if text := fmt.Sprintf(", such as %v: %v", key, err); first == "" || text < first {
-			first = text
-		}
-	}
-	return fmt.Sprintf("corral: keys failed to load (%d)%s", len(e), first)
-}
+// next try when the error was returned. Of several that are joined, it returns the longest.
+func RetryIn(err error) (time.Duration, bool) { return engine.RetryIn(err) }

@@ -21,7 +21,8 @@ func TestFailingOriginIsRetriedOnceAndThenBackedOff(t *testing.T) {
 		r.wantErr(r.get(b, o).err, errOrigin)
 		for _, millis := range []int{100, 200, 400, 800, 1600, 3200, 5000, 5000} {
 			most := time.Duration(millis) * ms
-			err := r.get(a, o).err
+			r.wantErr(r.get(a, o).err, corral.ErrBackoff)
+			err := r.get(b, o).err // whose load failed last, so that it knows the cause
 			r.wantErr(err, corral.ErrBackoff)
 			wait, _ := corral.RetryIn(err)
 			if wait > most || wait < most*3/4 || !strings.Contains(err.Error(), errOrigin.Error()) {

@@ -13,9 +13,11 @@ import (
 //
 // load runs on a goroutine of its own, perhaps after Get has returned. Its context has the values of ctx but not its
 // cancellation, and ends at LoadTimeout, at Close, or when load returns. Callers that share a load share its result,
-// so load should depend on nothing but the key. It returns [ErrNotFound] for a key that the origin does not have.
+// so load should depend on nothing but the key. It returns [ErrNotFound] or [Options.NotFound] for a key that the
+// origin does not have.
 //
-// Get returns as soon as ctx ends, with ctx's error. A loader's error reaches the callers on this node as it is.
+// Get returns as soon as ctx ends, with ctx's error. The error of a load that failed reaches the callers on this node
+// as it is, except that it never passes for not found. Other nodes and the store do not learn its text.
 func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
 	e := c.table.get(key)
 	_, draw, ok := c.node.Hit(ctx, e)
@@ -31,7 +33,7 @@ func (c *Cache[K, V]) Fetch(ctx context.Context, key K, load func(context.Contex
 	e := c.table.get(key)
 	now, draw, ok := c.node.Hit(ctx, e)
 	if ok {
-		return resultOf[V](e.Result(c.node.HitOutcome(), now))
+		return resultOf[V](c.node.Result(e, c.node.HitOutcome(), now))
 	}
 	misses := []engine.Miss{{Key: key, Entry: e, Draw: draw}}
 	return resultOf[V](c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])

@@ -2,7 +2,6 @@ package corral
 
 import (
 	"context"
-	"errors"
 
 	"github.com/corral/corral/internal/engine"
 )
@@ -21,15 +20,15 @@ func (f loadOne[K, V]) orOwn() engine.Loader {
 	return f
 }
 
-func (f loadOne[K, V]) Load(ctx context.Context, keys []any) ([]engine.KeyResult, error) {
-	switch value, err := f(ctx, keyAs[K](keys[0])); {
-	case errors.Is(err, ErrNotFound):
-		return []engine.KeyResult{{}}, nil
-	case err != nil:
-		return nil, err
-	default:
-		return []engine.KeyResult{{Value: box(value)}}, nil
+func (f loadOne[K, V]) Load(ctx context.Context, keys []any, saysNotFound func(error) bool) (engine.LoadResult, error) {
+	value, err := f(ctx, keyAs[K](keys[0]))
+	switch {
+	case err == nil:
+		return engine.LoadResult{Keys: []engine.KeyResult{{Value: box(value)}}}, nil
+	case saysNotFound(err):
+		return engine.LoadResult{Keys: []engine.KeyResult{{}}}, nil
 	}
+	return engine.LoadResult{}, sealKeyErrors(err)
 }
 
 func (loadOne[K, V]) Previous(value engine.Boxed) any { return (*V)(value) }
@@ -41,30 +40,52 @@ func (f loadMany[K, V]) orOwn() engine.Loader {
 	return f
 }
 
-func (f loadMany[K, V]) Load(ctx context.Context, keys []any) ([]engine.KeyResult, error) {
+func (f loadMany[K, V]) Load(
+	ctx context.Context, keys []any, saysNotFound func(error) bool,
+) (engine.LoadResult, error) {
 	// A key comes twice if its callers share no flight, as under Naive.
-	distinct, listed := make([]K, 0, len(keys)), make(map[K]bool, len(keys))
+	distinct := make([]K, 0, len(keys))
+	asked := make(map[K]bool, len(keys))
 	for _, key := range keys {
-		if k := keyAs[K](key); !listed[k] {
-			distinct, listed[k] = append(distinct, k), true
+		if k := keyAs[K](key); !asked[k] {
+			distinct = append(distinct, k)
+			asked[k] = true
 		}
 	}
 	found, err := f(ctx, distinct)
-	failed, partly := errors.AsType[KeyErrors[K]](err)
-	if err != nil && !partly {
-		return nil, err
+	failed := readBatchError[K](err)
+	if err != nil && !failed.hasKeyErrors {
+		return engine.LoadResult{}, sealKeyErrors(err)
 	}
-	results := make([]engine.KeyResult, len(keys))
+	rest := joinErrors(failed.rest...)
+	if rest != nil && len(found) == 0 && len(failed.byKey) == 0 {
+		return engine.LoadResult{}, rest // it says nothing of any one key
+	}
+
+	result := engine.LoadResult{Keys: make([]engine.KeyResult, len(keys))}
 	for i, key := range keys {
-		switch value, ok := found[keyAs[K](key)]; {
-		case errors.Is(failed[keyAs[K](key)], ErrNotFound):
-		case failed[keyAs[K](key)] != nil:
-			results[i].Err = failed[keyAs[K](key)]
-		case ok:
-			results[i].Value = box(value)
+		value, ok := found[keyAs[K](key)]
+		own := failed.byKey[keyAs[K](key)]
+		switch {
+		case ok && own == nil:
+			result.Keys[i].Value = box(value)
+		case saysNotFound(own):
+			result.Keys[i].Err = rest
+		default:
+			result.Keys[i].Err = joinErrors(own, rest)
 		}
 	}
-	return results, nil
+	for key := range found {
+		if !asked[key] {
+			result.Unasked = append(result.Unasked, key)
+		}
+	}
+	for key := range failed.byKey {
+		if _, counted := found[key]; !asked[key] && !counted {
+			result.Unasked = append(result.Unasked, key)
+		}
+	}
+	return result, nil
 }
 
 func (loadMany[K, V]) Previous(engine.Boxed) any { return nil }

@@ -59,6 +59,28 @@ func ExampleOptions_keepWarm() {
 	// refreshed
 }
 
+// A loader returns its driver's error as it is. Callers may test for that or for ErrNotFound.
+func ExampleOptions_notFound() {
+	errNoRecord := errors.New("record not found") // such as gorm.ErrRecordNotFound; sql.ErrNoRows needs no option
+	users := must(corral.New(corral.Options[int, string]{
+		TTL: time.Minute, NotFound: errNoRecord,
+		Load: func(_ context.Context, id int) (string, error) {
+			fmt.Println("loading", id)
+			return "", fmt.Errorf("user %d: %w", id, errNoRecord)
+		},
+	}))
+	defer users.Close()
+
+	for range 2 {
+		_, err := users.Get(context.Background(), 7, nil)
+		fmt.Println(errors.Is(err, errNoRecord), errors.Is(err, corral.ErrNotFound))
+	}
+	// Output:
+	// loading 7
+	// true true
+	// true true
+}
+
 func ExampleKeyErrors() {
 	names := must(corral.New(corral.Options[int, string]{TTL: time.Minute}))
 	defer names.Close()

@@ -32,7 +32,7 @@ type LoadStart struct {
 // LoadEnd describes how a call of a loader ended.
 type LoadEnd struct {
 	Duration time.Duration
-	Err      error // nil for ErrNotFound, which is a result
+	Err      error // nil for not found, which is a result
 
 	// Callers holds the contexts of the reads on this node that waited for the load: the first 128 at most.
 	Callers []context.Context

@@ -3,6 +3,7 @@ package corral
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"log/slog"
 	"math"
 	"reflect"
@@ -77,7 +78,13 @@ type Options[K comparable, V any] struct {
 	// not expire together. The default is 0.1 under Auto, and otherwise none. Negative means none.
 	Jitter float64
 
-	// NotFoundTTL is how long a loader's ErrNotFound is remembered. The default is the lesser of TTL and 5 s. Negative
+	// NotFound is the origin's own error for a missing row, such as gorm.ErrRecordNotFound. The default is
+	// [sql.ErrNoRows], which pgx.ErrNoRows wraps. A loader's error that is this counts as [ErrNotFound] does. To
+	// [errors.Is], a caller's not-found is then ErrNotFound, NotFound and any error that wraps NotFound, on every node;
+	// the error of a load that failed is none of them. Set it to ErrNotFound to have no other error count.
+	NotFound error
+
+	// NotFoundTTL is how long a key is remembered as not found. The default is the lesser of TTL and 5 s. Negative
 	// means not at all.
 	NotFoundTTL time.Duration
 
@@ -220,6 +227,9 @@ func (o *Options[K, V]) setDefaults() {
 	}
 	o.Jitter = max(cmp.Or(o.Jitter, strategy.Jitter), 0)
 	o.Beta = cmp.Or(o.Beta, 1)
+	if o.NotFound == nil {
+		o.NotFound = sql.ErrNoRows
+	}
 	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(o.TTL, 5*time.Second))
 	o.MaxBatch = cmp.Or(o.MaxBatch, 256)
 	o.BatchWindow = cmp.Or(o.BatchWindow, time.Millisecond)

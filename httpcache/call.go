@@ -61,7 +61,7 @@ func (x *exchange) startCall(key httpformat.Key, r *http.Request, refresh bool) 
 	w.seeded, w.outerPattern = maps.Clone(w.header), r.Pattern
 	go func() {
 		var trailer http.Header
-		var err error = originError(http.StatusInternalServerError) // unless it returns
+		err := originError(http.StatusInternalServerError) // unless it returns
 		defer func() {
 			if p := recover(); p == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 				err = errBrokenBody

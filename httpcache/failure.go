@@ -8,35 +8,35 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httprules"
 )
 
-// An originError is a failed load, as the status for those who shared it. They never get the origin's own error page,
-// which may be about the client that caused it.
-type originError int
+// The errors of loads are fixed phrases, which reach other nodes through the store. Nodes of earlier releases look for
+// the same words, so those must not change.
 
-func (e originError) Error() string { return "origin failed with status " + strconv.Itoa(int(e)) }
+// originError is a failed load, as the status for those who shared it. They never get the origin's own error page,
+// which may be about the client that caused it.
+func originError(status int) error {
+	return engine.PublicError("origin failed with status " + strconv.Itoa(status))
+}
 
 var errTimeout = originError(http.StatusGatewayTimeout)
 
-var (
+const (
 	// errRefused is a failed load that says nothing of other clients' requests, which go to the origin themselves.
-	errRefused = errors.New("origin refused one client")
+	errRefused = engine.PublicError("origin refused one client")
 
 	// errForPart is in a failure that says nothing of a plain GET.
-	errForPart = errors.New("to a HEAD or a Range")
+	errForPart = engine.PublicError("to a HEAD or a Range")
 )
-
-// says is errors.Is by the text, for the reason that statusOf gives.
-func says(err, target error) bool { return strings.Contains(err.Error(), target.Error()) }
 
 // isAboutAnother reports whether a load's failure does not hold for this client's request.
 func (x *exchange) isAboutAnother(err error) bool {
-	return says(err, errRefused) || (says(err, errForPart) && !x.wantsPart())
+	return errors.Is(err, errRefused) || (errors.Is(err, errForPart) && !x.wantsPart())
 }
 
 func isOutage(status int) bool { return slices.Contains(httprules.Outages, status) }
@@ -76,10 +76,10 @@ func (l *load) refusesOneClient(status int) bool {
 	return false
 }
 
-// statusOf chooses the status for an error. It goes by the text, which is all of an error that reaches other nodes.
+// statusOf chooses the status for an error.
 func statusOf(err error) int {
 	for _, status := range httprules.Outages {
-		if says(err, originError(status)) {
+		if errors.Is(err, originError(status)) {
 			return status
 		}
 	}

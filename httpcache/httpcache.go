@@ -77,6 +77,7 @@ func New(opts Options) (*Cache, error) {
 		Store:        opts.Store,
 		Group:        opts.Group,
 		TTL:          markerTTL,
+		NotFound:     corral.ErrNotFound, // a missing page is a response, and every error is a failure
 		Adapt:        adapt,
 		Tags:         httpformat.Key.Tags,
 		Jitter:       -1, // the origin has said how long

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -128,7 +127,7 @@ func (n *Node) withResult(
 ) (protocol.Claim, error) {
 	if !c.Held || a.err != nil {
 		if n.startsBackoff(a.err) {
-			c.Failed = func(f record.Failure) record.Failure { return nextFailure(f, r.ended, a.err) }
+			c.Failed = func(f record.Failure) record.Failure { return r.nextFailure(f, a.err) }
 		}
 		return c, nil
 	}
@@ -159,16 +158,6 @@ func (n *Node) applyOriginLag(r *run, a attempt, invalidatedAt clock.Unix) {
 	}
 }
 
-func (n *Node) startsBackoff(err error) bool { return n.cfg.Strategy.Leases && isOriginFailure(err) }
-
-func nextFailure(f record.Failure, now clock.Unix, err error) record.Failure {
-	var wait time.Duration
-	if r, ok := errors.AsType[*RetryError](err); ok {
-		wait = r.Wait
-	}
-	return f.Next(now, fmt.Sprint(err), wait) // which survives an Error method that panics
-}
-
 // ownAnswer returns the attempt's result as an answer that only callers who arrived before its load began may take.
 func (n *Node) ownAnswer(r *run, a attempt) answer {
 	own := answer{err: a.err, loaded: true, confirmed: a.flight.loadingSince}
@@ -191,7 +180,7 @@ func (n *Node) commitLocally(r *run, a attempt, fence protocol.Fence) {
 		if e := f.seen.entry; e != nil {
 			failure, failure.At = e.failure, r.offset.Unix(e.failedAt())
 		}
-		failure = nextFailure(failure, r.ended, a.err)
+		failure = r.nextFailure(failure, a.err)
 	}
 	n.dropOlderLater(a)
 

@@ -25,6 +25,7 @@ type Config struct {
 	SoftTimeout, OriginLag, NearTTL          time.Duration
 	LoadTimeout, LeaseTTL, StoreTimeout      time.Duration
 	Beta, Jitter                             float64
+	NotFound                                 error
 	RequireStore                             bool
 	Limiter                                  *limit.Limiter
 	Logger                                   *slog.Logger
@@ -97,10 +98,17 @@ type Table interface {
 
 // A Loader is a user's function, of either kind.
 type Loader interface {
-	// Load returns what it made of each key, or an error for all of them.
-	Load(ctx context.Context, keys []any) ([]KeyResult, error)
+	// Load returns what it made of the keys, or an error that fails them all. saysNotFound tells it which of the user's
+	// errors for one key are no failures.
+	Load(ctx context.Context, keys []any, saysNotFound func(error) bool) (LoadResult, error)
 	// Previous returns what corral.Previous finds in the loader's context, given the value that is being replaced.
 	Previous(Boxed) any
+}
+
+// A LoadResult is what one call of a loader made of its keys.
+type LoadResult struct {
+	Keys    []KeyResult // one for each key that it was asked for
+	Unasked []any       // other keys that it answered under
 }
 
 // A KeyResult is a loader's value for one key, or its error. With neither, the key was not found.

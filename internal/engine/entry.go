@@ -25,7 +25,7 @@ type Entry struct {
 // details is the rest of an entry. The plain entries of a cache without a store share one, which keeps them small.
 type details struct {
 	policy.Status
-	failure record.Failure // its At is not used: see FailingUntil
+	failure record.Failure // its At only tells one failure from another: see FailingUntil
 	size    int
 	tracked *tracked      // nil if there is nothing to track
 	meta    *record.Value // without its Data; nil if there is no store and it has nothing to pass on
@@ -180,18 +180,14 @@ func (e *Entry) sameAs(other *Entry) bool {
 	return e.stored.value.ID == other.stored.value.ID
 }
 
-// Result returns what a caller gets.
-func (e *Entry) Result(outcome Outcome, now clock.Time) Result {
+// Result returns what a caller gets for an entry.
+func (n *Node) Result(e *Entry, outcome Outcome, now clock.Time) Result {
 	r := Result{Value: e.Value(), Age: max(now.Sub(e.Loaded), 0), Outcome: outcome, entry: e}
 	r.Stale = outcome != Loaded && outcome != Shared && now >= e.Stale
 	if e.Content == policy.NotFound {
-		r.Err = ErrNotFound
+		r.Err = n.notFound
 	}
 	return r
-}
-
-func (e *Entry) backoffError(now clock.Time) error {
-	return backoffError(e.failure.Text, e.RetryAt.Sub(now))
 }
 
 // lastChange returns the tick of the last change of a kind to the entry's key, tags, sources or cache.

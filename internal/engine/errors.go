@@ -8,7 +8,7 @@ import (
 	"github.com/corral/corral/internal/limit"
 )
 
-// Package corral exports and documents the first six.
+// Package corral exports and documents the first seven.
 var (
 	ErrNotFound   = errors.New("corral: not found")
 	ErrMiss       = errors.New("corral: miss")
@@ -33,22 +33,21 @@ func (e *RetryError) Error() string { return e.Err.Error() }
 
 func (e *RetryError) Unwrap() error { return e.Err }
 
-func backoffError(text string, wait time.Duration) error {
-	return &RetryError{fmt.Errorf("%w, next try in %v: %s", ErrBackoff, wait.Round(time.Millisecond), text), wait}
-}
+// A pausedError is a back-off of the whole Limiter.
+type pausedError struct{ pause *limit.PausedError }
 
-// pausedError is a back-off of the whole Limiter.
-func pausedError(p *limit.PausedError) error {
-	return &RetryError{fmt.Errorf("%w: %w", ErrBackoff, p), p.RetryIn}
-}
+func (e pausedError) Error() string { return fmt.Sprintf("%v: %v", ErrBackoff, e.pause) }
+
+func (e pausedError) Is(target error) bool { return target == ErrBackoff }
 
 func storeError(err error) error { return fmt.Errorf("%w: %w", ErrStore, err) }
 
-// isOriginFailure reports whether a load's error says anything about the origin.
-func isOriginFailure(err error) bool {
-	_, paused := errors.AsType[*limit.PausedError](err)
-	return err != nil && !paused &&
-		!errors.Is(err, ErrOverloaded) && !errors.Is(err, ErrClosed) && !errors.Is(err, ErrNoLoader)
+// isOriginFailure reports whether some part of a load's error says anything about the origin.
+func isOriginFailure(err error) bool { return err != nil && !everyPart(err, originWasNotAsked) }
+
+func originWasNotAsked(err error) bool {
+	_, paused := errors.AsType[pausedError](err)
+	return paused || errors.Is(err, ErrOverloaded) || errors.Is(err, ErrClosed) || errors.Is(err, ErrNoLoader)
 }
 
 // panicError describes a panic in the user's code.
@@ -58,23 +57,3 @@ func panicError(recovered any, doing string) error {
 	}
 	return fmt.Errorf("corral: panic in %s: %v", doing, recovered)
 }
-
-// asFailure keeps the error of a load that failed from passing for ErrNotFound, which is a result. A batch loader's
-// error may wrap that, from a nested read of one key.
-func asFailure(err error) error {
-	if errors.Is(err, ErrNotFound) {
-		return failedError{err}
-	}
-	return err
-}
-
-// failedError is all that its cause is, but for ErrNotFound.
-type failedError struct{ cause error }
-
-func (e failedError) Error() string { return "corral: the load failed: " + e.cause.Error() }
-
-func (e failedError) Is(target error) bool {
-	return target != ErrNotFound && errors.Is(e.cause, target)
-}
-
-func (e failedError) As(target any) bool { return errors.As(e.cause, target) }

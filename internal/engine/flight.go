@@ -168,6 +168,7 @@ func (n *Node) finishLocked(f *flight, a answer) {
 	}
 	if a.entry != nil {
 		delete(n.batches.failedIn, f.key.user)
+		delete(n.ownFailures, f.key.user)
 	}
 	if f.warming {
 		n.warmer.flightEnded()

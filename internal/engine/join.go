@@ -135,5 +135,8 @@ func (n *Node) jobOf(ctx context.Context, loader Loader) *job {
 // noLoader stands in when neither the caller nor the cache has a loader.
 type noLoader struct{}
 
-func (noLoader) Load(context.Context, []any) ([]KeyResult, error) { return nil, ErrNoLoader }
-func (noLoader) Previous(Boxed) any                               { return nil }
+func (noLoader) Load(context.Context, []any, func(error) bool) (LoadResult, error) {
+	return LoadResult{}, ErrNoLoader
+}
+
+func (noLoader) Previous(Boxed) any { return nil }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 )
 
@@ -22,11 +22,14 @@ type run struct {
 	offset   clock.Offset
 	sources  sourceSet // of all its values
 	waitsFor leaseSet
+
+	// backoffDraw is the jitter of its keys' back-offs. They share it, or a batch would be tried again key by key.
+	backoffDraw float64
 }
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
 func (n *Node) load(attempts []attempt, slot *limit.Slot, queued time.Duration) {
-	j, r := attempts[0].flight.job, run{attempts: attempts}
+	j, r := attempts[0].flight.job, run{attempts: attempts, backoffDraw: random.Float64()}
 	stopRenewing := n.keepLeases(&r)
 	if n.store != nil {
 		life := n.cfg.TTL + max(n.cfg.StaleFor, n.cfg.StaleIfError)
@@ -53,7 +56,7 @@ func (n *Node) load(attempts []attempt, slot *limit.Slot, queued time.Duration) 
 		if a.draft, a.err = out.of(i); a.err == nil {
 			a.draft.date(a.claim.Token, r.ended, end.Duration, n.cfg.LeaseTTL)
 			a.draft.Stamp, a.draft.loadedAt, a.draft.refreshed = r.head.Stamp, a.flight.loadingSince, a.claim.Refresh
-		} else if !errors.Is(a.err, ErrClosed) {
+		} else if !everyPart(a.err, isAny(ErrClosed)) {
 			end.Err = a.err
 			n.counts.LoadErrors.Add(1)
 			n.log.Trouble("corral: a load failed", "key", a.flight.key.user, "error", a.err)
@@ -64,6 +67,7 @@ func (n *Node) load(attempts []attempt, slot *limit.Slot, queued time.Duration) 
 		observe(end)
 	}
 	n.noteFailures(attempts)
+	n.rememberFailures(&r)
 	n.inherit(&r)
 	n.commit(&r, stopRenewing)
 }
@@ -105,9 +109,9 @@ type output struct {
 
 func (out *output) of(i int) (*draft, error) {
 	if out.err != nil {
-		return nil, asFailure(out.err)
+		return nil, out.err
 	}
-	return out.drafts[i], asFailure(out.errs[i])
+	return out.drafts[i], out.errs[i]
 }
 
 // callLoader runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.
@@ -126,7 +130,7 @@ func (n *Node) callLoader(ctx context.Context, c *call, loader Loader) output {
 		out, outcome := output{err: errGoexit}, limit.Failed
 		defer func() {
 			if r := recover(); r != nil {
-				out.err = panicError(r, "a load")
+				out.err = n.asFailure(panicError(r, "a load"))
 				n.log.Trouble("corral: a load panicked", "panic", r, "stack", string(debug.Stack()))
 			}
 			detach()
@@ -135,19 +139,23 @@ func (n *Node) callLoader(ctx context.Context, c *call, loader Loader) output {
 			returned <- out
 		}()
 		c.slot.Begin(len(c.keys))
-		results, err := loader.Load(ctx, c.keys)
-		if out.sources = c.sources.take(); ctx.Err() != nil {
+		result, err := loader.Load(ctx, c.keys, n.saysNotFound)
+		out.sources = c.sources.take()
+		if ctx.Err() != nil {
 			outcome = limit.TimedOut
 		} else if err == nil {
 			outcome = limit.Succeeded
 		}
-		out.drafts, out.errs = make([]*draft, len(results)), make([]error, len(results))
-		for i, r := range results {
-			if out.errs[i] = r.Err; r.Err == nil {
-				out.drafts[i], out.errs[i] = n.newDraft(c.keys[i], r.Value, out.sources.tags)
-			}
+		out.drafts = make([]*draft, len(result.Keys))
+		out.errs = make([]error, len(result.Keys))
+		for i, r := range result.Keys {
+			out.drafts[i], out.errs[i] = n.draftOf(c.keys[i], r, out.sources.tags)
 		}
-		out.err = err
+		if len(result.Unasked) > 0 {
+			n.log.Trouble("corral: a batch loader answered under keys that it was not asked for; they are ignored",
+				"keys", len(result.Unasked), "key", result.Unasked[0])
+		}
+		out.err = n.asFailure(err)
 	}()
 
 	select {
@@ -160,4 +168,13 @@ func (n *Node) callLoader(ctx context.Context, c *call, loader Loader) output {
 	case <-n.ctx.Done():
 		return output{ended: n.clock.Now(), err: ErrClosed}
 	}
+}
+
+// draftOf returns the draft for what a loader made of one key, or the error that fails the key.
+func (n *Node) draftOf(user any, r KeyResult, tags []string) (*draft, error) {
+	if r.Err != nil {
+		return nil, n.asFailure(r.Err)
+	}
+	d, err := n.newDraft(user, r.Value, tags)
+	return d, n.asFailure(err)
 }

@@ -25,16 +25,17 @@ import (
 // A Node is a corral.Cache without its types.
 type Node struct {
 	// Set by New.
-	cfg    Config
-	group  *Group
-	names  record.Names
-	store  *protocol.Namespace // nil without a store
-	plain  *details            // shared by the entries that need no more
-	ownJob *job                // that of Config.Loader
-	class  *limit.Class        // nil without a Limiter
-	log    *quiet.Logger
-	ctx    context.Context // ends at Close
-	cancel context.CancelFunc
+	cfg      Config
+	group    *Group
+	names    record.Names
+	store    *protocol.Namespace // nil without a store
+	plain    *details            // shared by the entries that need no more
+	ownJob   *job                // that of Config.Loader
+	class    *limit.Class        // nil without a Limiter
+	log      *quiet.Logger
+	notFound error           // what callers get for a key that the origin does not have
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
 
 	// The group's, which a hit is spared a step to.
 	clock   *clock.Clock
@@ -53,23 +54,26 @@ type Node struct {
 	wg                    sync.WaitGroup // every goroutine but loaders'
 
 	// Guarded by mu.
-	flights map[any][]*flight // oldest first
-	batches batches
+	flights     map[any][]*flight // oldest first
+	batches     batches
+	ownFailures map[any]ownFailure
 }
 
 // New starts a node. It does no I/O.
 func New(cfg Config) *Node {
 	plain := policy.Status{Content: policy.Found, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError}
 	n := &Node{
-		cfg:        cfg,
-		group:      cfg.Group,
-		plain:      &details{Status: plain},
-		ownJob:     &job{ctx: context.Background(), loader: cfg.Loader},
-		log:        quiet.New(cfg.Logger.With("cache", cfg.Name)),
-		hugeReads:  newTurns(maxHugeReads),
-		blindReads: newTurns(firstBlindReads),
-		flights:    map[any][]*flight{},
-		batches:    batches{open: map[batchKind]*batch{}, failedIn: map[any]int{}},
+		cfg:         cfg,
+		group:       cfg.Group,
+		plain:       &details{Status: plain},
+		ownJob:      &job{ctx: context.Background(), loader: cfg.Loader},
+		log:         quiet.New(cfg.Logger.With("cache", cfg.Name)),
+		notFound:    notFoundFor(cfg.NotFound),
+		ownFailures: map[any]ownFailure{},
+		hugeReads:   newTurns(maxHugeReads),
+		blindReads:  newTurns(firstBlindReads),
+		flights:     map[any][]*flight{},
+		batches:     batches{open: map[batchKind]*batch{}, failedIn: map[any]int{}},
 	}
 	if n.group == nil {
 		n.group = newGroup(record.NamesOf(cfg.Name), cfg.Store, cfg.StoreTimeout, n.log)
@@ -146,7 +150,7 @@ func (n *Node) keyOf(user any, held *Entry) (key, error) {
 	}
 	text, err := n.cfg.Types.KeyText(user)
 	if err != nil {
-		return key{}, fmt.Errorf("corral: encoding a key: %w", err)
+		return key{}, n.asFailure(fmt.Errorf("corral: encoding a key: %w", err))
 	}
 	return key{user, n.names.Entry(text)}, nil
 }

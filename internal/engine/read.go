@@ -182,7 +182,7 @@ func (n *Node) decide(ctx context.Context, reads []*read, mayJoin bool) clock.Ti
 		case err != nil && ctx.Err() != nil:
 			r.fail(ctx.Err())
 		case err != nil && n.cfg.RequireStore:
-			r.fail(storeError(err))
+			r.fail(n.asFailure(storeError(err)))
 		default:
 			r.action = n.cfg.Strategy.Decide(r.seen.entry.state(), now, n.cfg.Beta, r.draw)
 		}
@@ -203,7 +203,7 @@ func (n *Node) resultOf(r *read, now clock.Time) Result {
 	case r.seen.at != 0 && !errors.Is(r.seen.item.Err, storeclient.ErrDown):
 		outcome = Hit
 	}
-	return r.seen.entry.Result(outcome, now)
+	return n.Result(r.seen.entry, outcome, now)
 }
 
 // act finishes the reads that need not wait, starts or joins the flights that are called for, and returns the reads
@@ -216,14 +216,14 @@ func (n *Node) act(ctx context.Context, reads []*read, loader Loader, now clock.
 		switch e := r.seen.entry; {
 		case r.done:
 		case r.awaited != nil && e.sameAs(r.awaited) && e.state().HasResult() && !e.Expired:
-			r.finish(e.Result(Shared, now)) // at any age, since the TTL may be shorter than this round took
+			r.finish(n.Result(e, Shared, now)) // at any age, since the TTL may be shorter than this round took
 		case r.action == policy.Serve:
 			if r.finish(n.resultOf(r, now)); r.result.Stale {
 				n.counts.Backoffs.Add(1)
 			}
 		case r.action == policy.Refuse:
 			n.counts.Backoffs.Add(1)
-			r.fail(e.backoffError(now))
+			r.fail(n.backoffError(&r.seen, now))
 		case r.action == policy.Wait && ctx.Err() != nil:
 			r.fail(ctx.Err())
 		}
@@ -262,13 +262,13 @@ func (n *Node) await(ctx context.Context, reads []*read, began clock.Tick, since
 			if !a.loaded && errors.Is(a.err, ErrBackoff) {
 				n.counts.Backoffs.Add(1)
 			}
-			r.fail(a.err)
+			r.fail(failureFor(r.inside, a.err))
 			failed = append(failed, r)
 		case r.leads && a.loaded:
-			r.finish(a.entry.Result(Loaded, a.at))
+			r.finish(n.Result(a.entry, Loaded, a.at))
 		default:
 			r.seen.item.Err = a.storeErr
-			r.finish(a.entry.Result(Shared, a.at))
+			r.finish(n.Result(a.entry, Shared, a.at))
 		}
 	}
 	n.fallBack(ctx, failed)
@@ -290,7 +290,7 @@ func (n *Node) fallBack(ctx context.Context, reads []*read) {
 	for i, s := range n.look(ctx, earlier) {
 		r := reads[i]
 		if r.seen = s; n.hasFallback(r) && (s.item.Err == nil || !n.cfg.RequireStore) && !n.Closed() {
-			r.finish(s.entry.Result(Fallback, n.clock.Now()))
+			r.finish(n.Result(s.entry, Fallback, n.clock.Now()))
 		}
 	}
 }

@@ -65,15 +65,15 @@ func (n *Node) Refresh(ctx context.Context, user any, loader Loader) (result Res
 		case ctx.Err() != nil:
 			r.fail(ctx.Err())
 		case s.item.Err != nil && n.cfg.RequireStore:
-			r.fail(storeError(s.item.Err))
+			r.fail(n.asFailure(storeError(s.item.Err)))
 		case base.precedes(s.entry):
-			r.finish(s.entry.Result(Shared, now))
+			r.finish(n.Result(s.entry, Shared, now))
 		case s.entry.state().BackingOff(now):
 			n.counts.Backoffs.Add(1)
-			r.fail(s.entry.backoffError(now))
+			r.fail(n.backoffError(s, now))
 		default:
 			if n.joinOrStart(ctx, []*read{r}, loader, now); !r.done {
-				awaitRefresh(ctx, r)
+				n.awaitRefresh(ctx, r)
 			}
 		}
 	}
@@ -92,16 +92,16 @@ func (n *Node) distrustCopies(k key, result *Entry) {
 }
 
 // awaitRefresh waits for the read's flight, and finishes the read if that has loaded for it, or failed to.
-func awaitRefresh(ctx context.Context, r *read) {
+func (n *Node) awaitRefresh(ctx context.Context, r *read) {
 	defer r.leave()
 	switch a := &r.flight.answer; {
 	case !r.flight.wait(ctx, nil):
 		r.fail(ctx.Err())
 	case r.late && !mutant.Without(mutant.NewLoadOnRefresh):
 	case a.err != nil && (a.loaded || a.confirmed == clock.Last):
-		r.fail(a.err)
+		r.fail(failureFor(r.inside, a.err))
 	case a.loaded && a.confirmed > r.refresh.began: // or an earlier Delete may have left an earlier load's value
-		r.finish(a.entry.Result(Loaded, a.at))
+		r.finish(n.Result(a.entry, Loaded, a.at))
 	}
 }
 

@@ -98,9 +98,9 @@ func (n *Node) acquireSlot(b *batch) (slot *limit.Slot, waited bool, err error) 
 	case n.Closed() || errors.Is(err, limit.ErrClosed):
 		err = ErrClosed
 	case paused:
-		err = pausedError(pause)
+		err = &RetryError{Err: pausedError{pause}, Wait: pause.RetryIn}
 	case errors.Is(err, limit.ErrFull):
-		err = fmt.Errorf("%w: %w", ErrOverloaded, err)
+		err = fmt.Errorf("%w: %s", ErrOverloaded, err.Error()) // one part, as isOriginFailure needs
 	default:
 		err = fmt.Errorf("%w: no slot came free within LoadTimeout", ErrOverloaded)
 	}

@@ -172,12 +172,12 @@ func (n *Node) answerFrom(s *snapshot, p *progress, now clock.Time) (answer, boo
 	case n.Closed():
 		return answer{err: ErrClosed, confirmed: clock.Last}, true
 	case s.item.Err != nil && n.cfg.RequireStore:
-		return answer{err: storeError(s.item.Err), confirmed: clock.Last}, true
+		return answer{err: n.asFailure(storeError(s.item.Err)), confirmed: clock.Last}, true
 	case isNew && state.Use(now) == policy.AsFresh,
 		isNew && p.plan == waitForHolder && e.stored.value.ID != p.fence.ValueID: // waited for, so good at any age
 		return answer{entry: e, storeErr: s.item.Err, confirmed: s.at}, true
 	case state.BackingOff(now):
-		return answer{err: e.backoffError(now), confirmed: s.at}, true
+		return answer{err: n.backoffError(s, now), confirmed: s.at}, true
 	}
 	return answer{}, false
 }

@@ -84,15 +84,22 @@ type shared struct {
 	wg     sync.WaitGroup
 }
 
+// Process names this process for operators, by its host and its id.
+func Process() string { return process() }
+
+var process = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // a name without a host is still of use
+	return fmt.Sprintf("%s/%d", host, os.Getpid())
+})
+
 // Open returns a namespace. It does no I/O.
 func Open(cfg Config) *Namespace {
-	host, _ := os.Hostname() // a holder without a host is still of use
 	cfg.Listener, cfg.Clock = cmp.Or[Listener](cfg.Listener, noListener{}), cmp.Or(cfg.Clock, clock.New())
 	ns := &Namespace{shared: &shared{
 		Names:    cfg.Names,
 		cfg:      cfg,
 		id:       newSenderID(),
-		holder:   fmt.Sprintf("%s/%d", host, os.Getpid()),
+		holder:   Process(),
 		head:     knownHead{inUse: newSignal(), changed: newSignal()},
 		retries:  retryQueue{wake: newSignal(), failed: map[invalidation]*failure{}, leases: map[heldLease]bool{}},
 		rollback: rollbackGuard{wake: newSignal(), now: newSignal(), servers: map[string]*serverLog{}},

@@ -16,6 +16,7 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/cmd/corral/internal/operate"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
@@ -169,14 +170,15 @@ func TestInspectShowsVersionsLeaseAndFailures(t *testing.T) {
 		want := fmt.Sprintf(`key           k
   lease       held by %s/%d, renewed 2 times; lapses after 3s of silence
   failures    1 in a row, the last 2.5s ago; the next read may try again
-  last error  too many connections
+  last error  a load failed in process %[1]s/%[2]d
+              the cause is in that process's log
   version     v2
     state     fresh for 57.5s more
     age       2.5s
     delta     300ms
     policy    TTL 1m0s, StaleFor 1m0s, StaleIfError 2m0s
     bytes     1,200
-    starts    %s
+    starts    %[3]s
   version     v1
     state     fresh for 57.2s more
     age       2.8s
@@ -226,7 +228,9 @@ func TestNothingStoredCanControlTheTerminal(t *testing.T) {
 		r.load(c, hostile, hostile+"\x9b")
 		deleted, err := r.fleet("c").Tags(r.Context(), protocol.DeleteTags, []string{hostile, hostile + "?"})
 		r.wantNotFound(err, "tag ")
-		_, _ = c.Get(r.Context(), hostile, func(context.Context, string) (string, error) { return "", errors.New(hostile) })
+		_, _ = c.Get(r.Context(), hostile, func(context.Context, string) (string, error) {
+			return "", engine.PublicError(hostile) // an earlier release stored any error's text
+		})
 
 		report := r.inspect(hostile)
 		var asJSON strings.Builder
@@ -250,7 +254,8 @@ func TestNothingStoredCanControlTheTerminal(t *testing.T) {
 			}
 		}
 		r.must(json.Unmarshal([]byte(asJSON.String()), &back))
-		if key := back.Keys[0]; key.Failures.LastError != hostile || string(key.Values[0].Data) != hostile+"\x9b" {
+		key := back.Keys[0]
+		if !strings.HasSuffix(key.Failures.LastError, hostile) || string(key.Values[0].Data) != hostile+"\x9b" {
 			r.Errorf("the JSON lost something: %+v", key)
 		}
 	})

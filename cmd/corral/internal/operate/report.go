@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/record"
 )
 
 const (
@@ -50,7 +51,7 @@ type Lease struct {
 // Failures is the run of failed loads that a key is in.
 type Failures struct {
 	Count     int      `json:"count"`
-	LastError string   `json:"last_error"`
+	LastError string   `json:"last_error"` // names the process whose log has the error
 	Ago       Duration `json:"ago_ms"`
 	RetryIn   Duration `json:"retry_in_ms"`
 }
@@ -185,6 +186,9 @@ func (b *block) key(k Key) {
 		}
 		b.line("  failures", "%d in a row, the last %v ago; %s", f.Count, f.Ago, next)
 		b.line("  last error", "%s", keytext.String(f.LastError))
+		if strings.HasPrefix(f.LastError, record.FailedIn) {
+			b.line("", "the cause is in that process's log")
+		}
 	}
 	if len(k.Values) == 0 {
 		b.line("  value", "none")
