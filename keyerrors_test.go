@@ -12,7 +12,7 @@ import (
 	"github.com/corral/corral"
 )
 
-type keyErrors = corral.KeyErrors[string]
+type keyErrors = corral.KeyErrors[string] //nolint:errname // as KeyErrors
 
 var errLocked = errors.New("the row is locked")
 

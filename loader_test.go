@@ -168,27 +168,6 @@ func TestKeyErrorsFailOnlyTheirKeys(t *testing.T) {
 	})
 }
 
-func TestKeyThatFailsItsBatchIsSoonLoadedAlone(t *testing.T) {
-	everywhere(t, func(r rig) {
-		o, keys := &origin{delay: ms}, keysOf(16)
-		c := r.node(options{LoadMany: func(ctx context.Context, batch []string) (map[string]string, error) {
-			if values, err := o.loadMany(ctx, batch); !slices.Contains(batch, keys[5]) {
-				return values, err
-			}
-			return nil, errOrigin
-		}})
-		for round, wantFailed := range []int{16, 8, 4, 2, 1, 1} {
-			asked := keys
-			if round > 0 {
-				asked = append(slices.Clone(keys), "new"+strconv.Itoa(round))
-			}
-			failed := slices.DeleteFunc(r.fetchAll(c, asked), func(got reply) bool { return got.err == nil })
-			equal(r, "keys that failed in round "+strconv.Itoa(round), len(failed), wantFailed)
-			pass(6 * time.Second)
-		}
-	})
-}
-
 // byParent builds the value of "a/b" from that of "a", which it reads from the same cache.
 func byParent(c **cache) loadManyFunc {
 	return func(ctx context.Context, keys []string) (map[string]string, error) {

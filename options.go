@@ -41,8 +41,8 @@ type Options[K comparable, V any] struct {
 
 	// LoadMany is Load for many keys at once; a cache has one or the other. The misses and refreshes of unrelated
 	// callers share its calls, and a batch goes on filling while it waits for the Limiter. A key that it leaves out is
-	// not found, and [KeyErrors] fails single keys. Keys whose last load failed are batched apart from the others, in
-	// batches that halve with each failure.
+	// not found, and [KeyErrors] fails single keys. A call that fails as a whole is split in halves, within one
+	// LoadTimeout, so that a key which breaks the query fails alone. An origin that is down gets two such calls in 5 s.
 	//
 	// It may read its own cache. A key that is in a batch which has begun is then loaded again, apart.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)

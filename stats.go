@@ -15,11 +15,12 @@ type Stats struct {
 	Reads   uint64
 	ReadsBy map[Outcome]uint64
 
-	// Loads counts the keys that this node's loaders were asked for. LoadsBy splits it, and has every cause.
+	// Loads counts the keys that this node's loaders were asked for, and so counts a key again in each part of a batch
+	// that is split. LoadsBy splits it, and has every cause.
 	Loads   uint64
 	LoadsBy map[Cause]uint64
 
-	LoadErrors     uint64 // loads that failed
+	LoadErrors     uint64 // loads that failed; in a batch that was split, only the keys that failed in the end
 	LoadsSaved     uint64 // reads that would have loaded, but shared a load or went on while one ran
 	LoadsShed      uint64 // loads not made because the Limiter's queue was full
 	RefusedCommits uint64 // results dropped because the key was invalidated, or the lease lost, during the load

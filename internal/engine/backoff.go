@@ -58,10 +58,11 @@ func (r *run) nextFailure(f record.Failure, err error) record.Failure {
 	return f.Next(r.ended, publicText(err), wait, r.backoffDraw)
 }
 
-// rememberFailures keeps the text of the run's errors, for the callers on this node who meet their back-offs.
+// rememberFailures keeps the run's errors: their text for the callers on this node who meet their back-offs, and their
+// time for the next split.
 func (n *Node) rememberFailures(r *run) {
 	for _, a := range r.attempts {
-		if !n.startsBackoff(a.err) {
+		if !isOriginFailure(a.err) {
 			continue
 		}
 		text := fmt.Sprintf("%.*v", maxErrorText, a.err) // which survives an Error method that panics

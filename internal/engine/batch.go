@@ -7,9 +7,6 @@ import (
 	"github.com/corral/corral/internal/limit"
 )
 
-// maxFailedKeys bounds batches.failedIn. Past it, batches are halved by the keys' counts of failures alone.
-const maxFailedKeys = 16384
-
 // A batch is the flights for one call of a loader. Until it is closed it is guarded by the node's mutex.
 type batch struct {
 	flights []*flight
@@ -18,22 +15,15 @@ type batch struct {
 	cancel  context.CancelFunc // takes the request out of the Limiter's queue
 
 	// For Options.LoadMany.
-	kind batchKind
-	full chan struct{}
-}
-
-// A batchKind says which flights may share a call of Options.LoadMany.
-type batchKind struct {
 	maxKeys int
-	failed  bool // their last loads did, and one of them may fail the whole call again
+	full    chan struct{}
 }
 
 // batches is what a node knows of how to batch. It is guarded by the node's mutex.
 type batches struct {
-	open     map[batchKind]*batch // those that have room
-	failedIn map[any]int          // for a key whose last load failed, the size of that batch
-	maxKeys  int                  // while batches have been having too many sources, the most keys in one; or 0
-	checking bool                 // checkQueued is running
+	open     map[int]*batch // those that have room, by the most keys that they take
+	maxKeys  int            // while batches have been having too many sources, the most keys in one; or 0
+	checking bool           // checkQueued is running
 }
 
 // gathers reports whether the job's batches take the flights of many callers.
@@ -44,54 +34,53 @@ func (n *Node) gathers(j *job) bool { return j == n.ownJob && n.cfg.MaxBatch > 0
 func (n *Node) batchUp(flights []*flight) (started []*batch) {
 	for _, f := range flights {
 		var b *batch
-		var kind batchKind
+		var maxKeys int
 		if n.gathers(f.job) {
-			kind = n.batchKindOf(f)
-			b = n.batches.open[kind]
+			maxKeys = n.maxKeysWith(f)
+			b = n.batches.open[maxKeys]
 		} else if f.job != n.ownJob && len(started) > 0 && len(started[len(started)-1].flights) != n.batches.maxKeys {
 			b = started[len(started)-1]
 		}
 		if b == nil {
-			b = n.newBatch(kind)
+			b = n.newBatch(maxKeys)
 			started = append(started, b)
 		}
 		f.moveTo(queued)
 		if f.batch, b.flights = b, append(b.flights, f); b.request != nil {
 			b.request.Add(&f.demand)
 		}
-		if len(b.flights) == kind.maxKeys {
-			delete(n.batches.open, kind)
+		if len(b.flights) == maxKeys {
+			delete(n.batches.open, maxKeys)
 			close(b.full)
 		}
 	}
 	return started
 }
 
-func (n *Node) newBatch(kind batchKind) *batch {
-	b := &batch{kind: kind}
+func (n *Node) newBatch(maxKeys int) *batch {
+	b := &batch{maxKeys: maxKeys}
 	if n.class != nil {
 		b.request = n.class.NewRequest()
 	}
-	if kind.maxKeys > 0 {
-		b.full, n.batches.open[kind] = make(chan struct{}), b
+	if maxKeys > 0 {
+		b.full = make(chan struct{})
+		n.batches.open[maxKeys] = b
 	}
 	return b
 }
 
-func (n *Node) batchKindOf(f *flight) batchKind {
-	kind := batchKind{maxKeys: n.cfg.MaxBatch}
-	if e := f.seen.entry; e != nil && e.failure.Count > 0 { // perhaps on another node
-		kind = batchKind{max(kind.maxKeys>>min(e.failure.Count, 30), 1), true}
+// maxKeysWith returns the most keys in a call of Options.LoadMany that has the flight's.
+func (n *Node) maxKeysWith(f *flight) int {
+	if _, bad := n.splits.badKeys[f.key.user]; bad {
+		return 1
 	}
-	if size, ok := n.batches.failedIn[f.key.user]; ok {
-		kind = batchKind{min(kind.maxKeys, (size+1)/2), true}
-	}
+	maxKeys := n.cfg.MaxBatch
 	for _, most := range []int{f.maxKeys, n.batches.maxKeys} {
 		if most > 0 {
-			kind.maxKeys = min(kind.maxKeys, most)
+			maxKeys = min(maxKeys, most)
 		}
 	}
-	return kind
+	return maxKeys
 }
 
 // flightEnded gives up the batch's place in the queue once it has nothing left to load.
@@ -105,8 +94,8 @@ func (b *batch) flightEnded() {
 func (n *Node) closeBatch(b *batch) []*flight {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.batches.open[b.kind] == b {
-		delete(n.batches.open, b.kind)
+	if n.batches.open[b.maxKeys] == b {
+		delete(n.batches.open, b.maxKeys)
 	}
 	flights := slices.DeleteFunc(b.flights, func(f *flight) bool { return f.state == done })
 	for _, f := range flights {
@@ -114,23 +103,6 @@ func (n *Node) closeBatch(b *batch) []*flight {
 		f.batch = nil
 	}
 	return flights
-}
-
-// noteFailures remembers which keys of a call of Options.LoadMany failed.
-func (n *Node) noteFailures(attempts []attempt) {
-	if !n.gathers(attempts[0].flight.job) {
-		return
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, a := range attempts {
-		if isOriginFailure(a.err) {
-			if len(n.batches.failedIn) >= maxFailedKeys {
-				clear(n.batches.failedIn)
-			}
-			n.batches.failedIn[a.flight.key.user] = len(attempts)
-		}
-	}
 }
 
 // fitBatches halves the node's batches after one that had too many sources, and doubles them again when there is room.

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 
 	"github.com/corral/corral/internal/engine/policy"
@@ -19,7 +18,7 @@ type call struct {
 	slot     *limit.Slot
 	ended    atomic.Bool
 	sources  sources
-	attempts []attempt // as they were claimed
+	attempts []attempt // of its whole batch, since the rest of one that is split waits for it too
 	stamp    record.Stamp
 	waitsFor *leaseSet
 }
@@ -64,11 +63,12 @@ func Previous(ctx context.Context) any {
 	return nil
 }
 
-func (n *Node) newCall(r *run, slot *limit.Slot) *call {
-	attempts := r.attempts
+// newCall returns the call for some or all of a batch's attempts.
+func (n *Node) newCall(batch *claimed, attempts []attempt, slot *limit.Slot) *call {
 	j, e := attempts[0].flight.job, attempts[0].flight.seen.entry
-	c := &call{node: n, loadMany: n.gathers(j), slot: slot, attempts: slices.Clone(attempts), stamp: r.head.Stamp}
-	c.waitsFor = &r.waitsFor
+	c := &call{
+		node: n, loadMany: n.gathers(j), slot: slot, attempts: batch.all, stamp: batch.head.Stamp, waitsFor: &batch.waitsFor,
+	}
 	if e.state().Use(n.clock.Now()) >= policy.AsPrevious && e.Content != policy.NotFound {
 		c.previous = j.loader.Previous(e.Value())
 	}

@@ -2,13 +2,9 @@ package engine
 
 import (
 	"errors"
-	"slices"
-	"sync"
-	"time"
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
-	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -17,6 +13,7 @@ import (
 // An attempt is one flight's part in one call of a loader.
 type attempt struct {
 	flight *flight
+	place  int // among the attempts that were claimed together
 	cause  Cause
 	claim  protocol.Claim
 	local  bool // it has no claim in the store, so the node decides by itself whether to keep the result
@@ -24,14 +21,6 @@ type attempt struct {
 	// What the loader made of the key: one or the other.
 	draft *draft
 	err   error
-}
-
-func claimsOf(attempts []attempt) []protocol.Claim {
-	claims := make([]protocol.Claim, len(attempts))
-	for i, a := range attempts {
-		claims[i] = a.claim
-	}
-	return claims
 }
 
 // claim takes the lease, or just a fence, for each flight, and returns those that are to be loaded. One that the store
@@ -67,6 +56,7 @@ func (n *Node) claim(flights []*flight) (won []attempt) {
 			found = append(found, snapshot{key: f.key, entry: f.seen.entry, item: a.claim.Record, lapsed: f.seen.lapsed})
 			continue
 		}
+		a.place = len(won)
 		won = append(won, a)
 	}
 	if len(lost) > 0 {
@@ -113,43 +103,4 @@ func (n *Node) causeOf(f *flight) Cause {
 		return CauseExpired
 	}
 	return CauseAbsent
-}
-
-// keepLeases renews the attempts' leases until stop is called, which returns their claims as they then are. It has a
-// goroutine of its own, so that neither the loader nor a call to some other, slow shard holds it up.
-func (n *Node) keepLeases(r *run) (stop func() []protocol.Claim) {
-	attempts := r.attempts
-	claims := claimsOf(attempts)
-	if !slices.ContainsFunc(claims, protocol.Claim.HasLease) || mutant.Without(mutant.LeaseRenewal) {
-		return func() []protocol.Claim { return claims }
-	}
-	stopping := make(chan struct{})
-	var renewer sync.WaitGroup
-	renewer.Go(func() {
-		ticker := time.NewTicker(n.cfg.LeaseTTL / 3)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-			case <-stopping:
-			}
-			if isClosed(stopping) {
-				return
-			}
-			renewed := n.store.Renew(claims, r.waitsFor.list())
-			n.mu.Lock()
-			for i := range claims {
-				if claims[i].Held && !renewed[i].Held {
-					attempts[i].flight.unwantedAt = n.clock.Tick()
-				}
-			}
-			n.mu.Unlock()
-			claims = renewed
-		}
-	})
-	return func() []protocol.Claim {
-		close(stopping)
-		renewer.Wait()
-		return claims
-	}
 }

@@ -17,7 +17,7 @@ import (
 
 // commit keeps what a run produced, unless an invalidation came first, and finishes its flights. The store decides for
 // the attempts that have a claim there. The node decides for the rest, and for what the store would not take.
-func (n *Node) commit(r *run, stopRenewing func() []protocol.Claim) {
+func (n *Node) commit(r *run) {
 	for _, a := range r.attempts {
 		if a.draft != nil && a.draft.TTL == 0 {
 			n.counts.NotKept.Add(1)
@@ -27,16 +27,16 @@ func (n *Node) commit(r *run, stopRenewing func() []protocol.Claim) {
 		}
 	}
 	if slices.ContainsFunc(r.attempts, func(a attempt) bool { return !a.local }) {
-		n.commitToStore(r, stopRenewing)
+		n.commitToStore(r)
 	}
 }
 
-func (n *Node) commitToStore(r *run, stopRenewing func() []protocol.Claim) {
+func (n *Node) commitToStore(r *run) {
 	// Callers who began before this tick may take a result that the calls below find to stand.
 	at := n.clock.Tick()
 	tags := n.ensureTags(r)
 	sourcesErr := n.confirmSources(r, tags)
-	claims, tagErrs := stopRenewing(), make([]error, len(r.attempts))
+	claims, tagErrs := r.takeClaims(r.attempts), make([]error, len(r.attempts))
 	for i, a := range r.attempts {
 		claims[i], tagErrs[i] = n.withResult(claims[i], r, a, tags, sourcesErr)
 	}

@@ -30,7 +30,7 @@ type outerCalls struct {
 func (c *call) outerCalls(n *Node) outerCalls {
 	o := outerCalls{
 		all:     c.withWaiters(everyCall),
-		related: c.withWaiters(func(c *call) bool { return !c.loadMany || len(c.keys) == 1 }),
+		related: c.withWaiters(func(c *call) bool { return !c.loadMany || len(c.attempts) == 1 }),
 	}
 	for _, outer := range o.all {
 		o.inLoadMany = o.inLoadMany || outer.node == n && outer.loadMany

@@ -50,6 +50,9 @@ func originWasNotAsked(err error) bool {
 	return paused || errors.Is(err, ErrOverloaded) || errors.Is(err, ErrClosed) || errors.Is(err, ErrNoLoader)
 }
 
+// onlyClosed reports whether a load ended for no other reason than a Close.
+func onlyClosed(err error) bool { return everyPart(err, isAny(ErrClosed)) }
+
 // panicError describes a panic in the user's code.
 func panicError(recovered any, doing string) error {
 	if err, ok := recovered.(error); ok {

@@ -167,7 +167,7 @@ func (n *Node) finishLocked(f *flight, a answer) {
 		f.batch.flightEnded()
 	}
 	if a.entry != nil {
-		delete(n.batches.failedIn, f.key.user)
+		delete(n.splits.badKeys, f.key.user)
 		delete(n.ownFailures, f.key.user)
 	}
 	if f.warming {

@@ -9,67 +9,134 @@ import (
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 )
 
-// A run is the state of one call of a loader, from before the call to the commit.
-type run struct {
-	attempts []attempt
-	head     record.Head // as it was before the call
+// claimed is a batch from its claims to its last commit: what all the calls of the loader for it have in common.
+type claimed struct {
+	all      []attempt   // as they were claimed
+	head     record.Head // as it was before the first call
 	headErr  error       // why that is only what the node remembered
+	deadline time.Time   // of all the calls together
+	waitsFor leaseSet
+
+	// takeClaims stops renewing the leases of some attempts, and returns their claims as they then are.
+	takeClaims func([]attempt) []protocol.Claim
+
+	// backoffDraw is the jitter of the keys' back-offs. They share it, or a batch would be tried again key by key.
+	backoffDraw float64
+}
+
+// A run is the state of one call of a loader, from the call to the commit. A batch has one, unless it is split.
+type run struct {
+	*claimed
+	attempts []attempt
+	err      error // if the call failed as a whole
+	took     time.Duration
 	ended    clock.Unix
 	offset   clock.Offset
 	sources  sourceSet // of all its values
-	waitsFor leaseSet
 
-	// backoffDraw is the jitter of its keys' back-offs. They share it, or a batch would be tried again key by key.
-	backoffDraw float64
+	mayHaveBadKey bool // one key could have caused err
 }
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
 func (n *Node) load(attempts []attempt, slot *limit.Slot, queued time.Duration) {
-	j, r := attempts[0].flight.job, run{attempts: attempts, backoffDraw: random.Float64()}
-	stopRenewing := n.keepLeases(&r)
+	batch := &claimed{all: attempts, backoffDraw: random.Float64()}
+	batch.takeClaims = n.keepLeases(batch)
 	if n.store != nil {
 		life := n.cfg.TTL + max(n.cfg.StaleFor, n.cfg.StaleIfError)
 		n.store.PrepareTags(n.ctx, n.knownTags(attempts), life+n.cfg.LoadTimeout)
-		r.head, r.headErr = n.store.Stamp(n.ctx, life)
+		batch.head, batch.headErr = n.store.Stamp(n.ctx, life)
 	}
-	ctx, observe := j.ctx, (func(LoadEnd))(nil)
+	batch.deadline = time.Now().Add(n.cfg.LoadTimeout)
+	if !n.gathers(attempts[0].flight.job) {
+		n.settle(n.runLoader(batch, slices.Clone(attempts), slot, queued))
+		return
+	}
+
+	slot.Keep()
+	whole := n.runLoader(batch, slices.Clone(attempts), slot, queued)
+	unsettled := []*run{whole}
+	if whole.mayHaveBadKey {
+		unsettled = n.splitBatch(whole, slot)
+	}
+	slot.Drop()
+	for _, r := range unsettled {
+		n.settle(r)
+	}
+}
+
+// runLoader makes one call of the loader, and writes what came of it in the attempts.
+func (n *Node) runLoader(batch *claimed, attempts []attempt, slot *limit.Slot, queued time.Duration) *run {
+	j := attempts[0].flight.job
+	ctx := j.ctx
+	var observe func(LoadEnd)
 	if n.cfg.OnLoad != nil {
 		background := len(n.callersOf(attempts)) == 0
 		ctx, observe = n.cfg.OnLoad(ctx, LoadStart{Keys: len(attempts), Cause: attempts[0].cause, Background: background})
 	}
-
 	for _, a := range attempts {
 		n.counts.Loads[a.cause].Add(1)
 	}
+
 	began := n.clock.Now()
-	out := n.callLoader(ctx, n.newCall(&r, slot), j.loader)
-	end := LoadEnd{Duration: out.ended.Sub(began), Err: out.err, Queued: queued}
-	n.counts.LoadTime.Add(int64(end.Duration))
-	r.offset = n.clock.Offset()
-	r.ended, r.sources = r.offset.Unix(out.ended), out.sources
+	out := n.callLoader(ctx, n.newCall(batch, attempts, slot), j.loader, batch.deadline)
+	r := &run{
+		claimed: batch, attempts: attempts, err: out.err, mayHaveBadKey: out.mayHaveBadKey,
+		took: out.ended.Sub(began), offset: n.clock.Offset(), sources: out.sources,
+	}
+	r.ended = r.offset.Unix(out.ended)
+	n.counts.LoadTime.Add(int64(r.took))
+
+	end := LoadEnd{Duration: r.took, Err: out.err, Queued: queued}
 	for i := range attempts {
 		a := &attempts[i]
-		if a.draft, a.err = out.of(i); a.err == nil {
-			a.draft.date(a.claim.Token, r.ended, end.Duration, n.cfg.LeaseTTL)
-			a.draft.Stamp, a.draft.loadedAt, a.draft.refreshed = r.head.Stamp, a.flight.loadingSince, a.claim.Refresh
-		} else if !everyPart(a.err, isAny(ErrClosed)) {
+		a.draft, a.err = out.of(i)
+		if a.err != nil {
 			end.Err = a.err
-			n.counts.LoadErrors.Add(1)
-			n.log.Trouble("corral: a load failed", "key", a.flight.key.user, "error", a.err)
+			continue
 		}
+		a.draft.date(a.claim.Token, r.ended, r.took, n.cfg.LeaseTTL)
+		a.draft.Stamp = r.head.Stamp
+		a.draft.loadedAt = a.flight.loadingSince
+		a.draft.refreshed = a.claim.Refresh
 	}
 	if observe != nil {
 		end.Callers = n.callersOf(attempts)
 		observe(end)
 	}
-	n.noteFailures(attempts)
-	n.rememberFailures(&r)
-	n.inherit(&r)
-	n.commit(&r, stopRenewing)
+	return r
+}
+
+// settle makes a run's results and errors those of its keys.
+func (n *Node) settle(r *run) {
+	if r.err == nil && n.gathers(r.attempts[0].flight.job) {
+		n.noteSuccess(r)
+	}
+	n.reportFailures(r)
+	n.rememberFailures(r)
+	n.inherit(r)
+	n.commit(r)
+}
+
+// reportFailures counts and logs the keys that a run has failed. It names no key for an error that several share.
+func (n *Node) reportFailures(r *run) {
+	if r.err != nil && !onlyClosed(r.err) {
+		if keys := len(byKey(r.attempts)); keys > 1 {
+			n.counts.LoadErrors.Add(uint64(len(r.attempts)))
+			n.log.Trouble("corral: a load failed for a whole batch", "keys", keys, "error", r.err)
+			return
+		}
+	}
+	for _, a := range r.attempts {
+		if a.err != nil && !onlyClosed(a.err) {
+			n.counts.LoadErrors.Add(1)
+			n.log.Trouble("corral: a load failed", "key", a.flight.key.user, "error", a.err)
+		}
+	}
 }
 
 // callersOf returns the contexts of the first callers who have waited for the attempts' flights, each once.
@@ -105,6 +172,8 @@ type output struct {
 	sources sourceSet
 	err     error
 	ended   clock.Time
+
+	mayHaveBadKey bool // as in run
 }
 
 func (out *output) of(i int) (*draft, error) {
@@ -115,14 +184,14 @@ func (out *output) of(i int) (*draft, error) {
 }
 
 // callLoader runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.
-func (n *Node) callLoader(ctx context.Context, c *call, loader Loader) output {
+func (n *Node) callLoader(ctx context.Context, c *call, loader Loader, deadline time.Time) output {
 	defer c.ended.Store(true)
 	if n.names.Group {
 		n.group.loading.Add(1)
 		defer n.group.loading.Add(-1)
 	}
 	ctx, detach := withCall(ctx, c)
-	ctx, cancel := context.WithTimeout(ctx, n.cfg.LoadTimeout)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
 	returned := make(chan output, 1)
@@ -133,6 +202,7 @@ func (n *Node) callLoader(ctx context.Context, c *call, loader Loader) output {
 				out.err = n.asFailure(panicError(r, "a load"))
 				n.log.Trouble("corral: a load panicked", "panic", r, "stack", string(debug.Stack()))
 			}
+			out.mayHaveBadKey = c.loadMany && ctx.Err() == nil && keyCouldCause(out.err)
 			detach()
 			out.ended = n.clock.Now()
 			c.slot.Release(outcome) // only now, even past the deadline: the origin is at work until the loader returns

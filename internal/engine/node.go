@@ -56,6 +56,7 @@ type Node struct {
 	// Guarded by mu.
 	flights     map[any][]*flight // oldest first
 	batches     batches
+	splits      splits
 	ownFailures map[any]ownFailure
 }
 
@@ -73,7 +74,8 @@ func New(cfg Config) *Node {
 		hugeReads:   newTurns(maxHugeReads),
 		blindReads:  newTurns(firstBlindReads),
 		flights:     map[any][]*flight{},
-		batches:     batches{open: map[batchKind]*batch{}, failedIn: map[any]int{}},
+		batches:     batches{open: map[int]*batch{}},
+		splits:      splits{badKeys: map[any]struct{}{}},
 	}
 	if n.group == nil {
 		n.group = newGroup(record.NamesOf(cfg.Name), cfg.Store, cfg.StoreTimeout, n.log)

@@ -1,6 +1,9 @@
 package limit
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // An Outcome is how a call of a loader ended.
 type Outcome uint8
@@ -29,6 +32,8 @@ type Slot struct {
 	keys           int
 	step           uint64 // of the search, at Begin
 	recorded       bool
+	kept           bool // by Keep, so that the first of Release and Drop does not end it
+	followUp       bool // it is from Next
 
 	waits     int // callers inside the load that now wait for other loads
 	waitBegan time.Time
@@ -70,28 +75,63 @@ func (s *Slot) Release(o Outcome) {
 	s.locked(func(l *Limiter, now time.Time) {
 		if s.began.IsZero() {
 			l.pace.giveBack(s.start)
-		} else if s.record(now, o); o == Succeeded {
-			s.class.observe(now.Sub(s.granted))
-		}
-		s.released = true
-		for s := s; s != nil && s.released && !s.lent; s = s.lender {
-			if s.lender != nil {
-				s.lender.lent = false
-			} else {
-				l.running--
-				s.class.running--
-				l.source.loadEnded(now)
+		} else if !s.followUp {
+			s.record(now, o)
+			if o == Succeeded {
+				s.class.observe(now.Sub(s.granted))
 			}
 		}
-		l.dispatch(now)
+		s.end(now)
 	})
+}
+
+// Keep holds the slot until both Release and Drop have been called, in either order, so that Next can be used.
+func (s *Slot) Keep() { s.locked(func(*Limiter, time.Time) { s.kept = true }) }
+
+// Drop undoes Keep.
+func (s *Slot) Drop() { s.locked(func(_ *Limiter, now time.Time) { s.end(now) }) }
+
+// Next returns the right to one more call, after the call of a slot that is kept. It borrows the slot as a nested load
+// does, so it never queues behind other loads, but keeps to PerSecond and to a pause. How the call goes says nothing of
+// the limit: one bad key would count as many failures. The error is as for [Request.Acquire].
+func (s *Slot) Next(ctx context.Context) (*Slot, error) {
+	if s == nil {
+		return nil, nil
+	}
+	var demand Demand
+	defer demand.Join(time.Time{}, s).Leave()
+	request := s.class.NewRequest()
+	request.Add(&demand)
+	next, _, err := request.Acquire(ctx)
+	next.locked(func(*Limiter, time.Time) { next.followUp = true })
+	return next, err
+}
+
+// end is the rest of Release and of Drop. The caller holds the limiter's mutex.
+func (s *Slot) end(now time.Time) {
+	if s.kept {
+		s.kept = false
+		return
+	}
+	l := s.class.limiter
+	s.released = true
+	for s := s; s != nil && s.released && !s.lent; s = s.lender {
+		if s.lender != nil {
+			s.lender.lent = false
+		} else {
+			l.running--
+			s.class.running--
+			l.source.loadEnded(now)
+		}
+	}
+	l.dispatch(now)
 }
 
 // record tells the search for the limit how the load went, once.
 func (s *Slot) record(now time.Time, o Outcome) {
 	l := s.class.limiter
 	// After a cut, slots from before it can outnumber the limit. Their loads would make the cut seem to be in vain.
-	if l.fixed > 0 || s.recorded || s.began.IsZero() || s.limit > l.search.Limit {
+	if l.fixed > 0 || s.recorded || s.followUp || s.began.IsZero() || s.limit > l.search.Limit {
 		return
 	}
 	s.recorded = true

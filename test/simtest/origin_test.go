@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/corral/corral"
@@ -128,7 +129,7 @@ func (s *sim) load(ctx context.Context, c *call, keys []int) (map[int]int, error
 	}
 	sources, ok := s.readSources(ctx, how)
 	end, endHealth, cutShort := s.now(), s.healthOf(n), ctx.Err() != nil
-	if cutShort && end.at-start.at < loadTimeout && !n.leaving.Load() {
+	if cutShort && end.at-start.at < loadTimeout && !n.leaving.Load() && !s.endsSplit(loads[0], end.at) {
 		s.breaks(5, "%v: a load begun at %v was cancelled at %v", n, start.at, end.at)
 	}
 
@@ -153,6 +154,16 @@ func (s *sim) load(ctx context.Context, c *call, keys []int) (map[int]int, error
 		return values, corral.KeyErrors[int]{keys[0]: errOrigin}
 	}
 	return values, nil
+}
+
+// endsSplit reports whether l is part of a batch that failed and was split, and whose LoadTimeout is up at that time.
+func (s *sim) endsSplit(l *load, at time.Duration) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return l.by.verb == ownLoads && slices.ContainsFunc(s.loads, func(whole *load) bool {
+		return whole.by.verb == ownLoads && whole.by.node == l.by.node && whole.key == l.key && whole.fate == failed &&
+			whole.start.at+loadTimeout == at
+	})
 }
 
 // query keeps the origin busy for a while, and returns a channel that is closed after that.

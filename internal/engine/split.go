@@ -1,0 +1,226 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/random"
+)
+
+// This file keeps a key that fails a whole call of Options.LoadMany from failing the other keys of its batch. It does
+// so with more calls, so it must also tell a bad key from an origin that is down.
+
+const (
+	// splitPause is how long a node splits no batch after it has given up on one.
+	splitPause = 5 * time.Second
+
+	// maxBadInBatch is how many bad keys one split looks for. It bounds the calls to an origin that fails at random, or
+	// that goes down during the split.
+	maxBadInBatch = 4
+
+	// maxBadKeys bounds splits.badKeys. A key that is forgotten is found by another split.
+	maxBadKeys = 1024
+)
+
+// splits is what a node has learned from its calls of Options.LoadMany. It is guarded by the node's mutex.
+type splits struct {
+	badKeys     map[any]struct{} // they failed alone while others loaded, and are loaded alone until they succeed
+	lastSuccess clock.Unix       // when a call last succeeded
+	pausedUntil clock.Time       // 0 if no split has been given up
+	trial       chan struct{}    // closed when a running split knows whether the origin answers; nil if there is none
+}
+
+// A split is the search for the bad keys of one batch. It makes one call at a time.
+type split struct {
+	node *Node
+	ctx  context.Context // ends at the batch's LoadTimeout, or at Close
+	slot *limit.Slot     // the batch's
+
+	originAnswers bool // so a call that fails is put down to its keys
+	badKeys       int  // how many the batch has at least
+	stopped       bool
+	failed        []*run        // those whose errors stand
+	trial         chan struct{} // splits.trial, while this split is to close it
+}
+
+// keyCouldCause reports whether one key could have caused the error of a whole call. err may be nil.
+func keyCouldCause(err error) bool {
+	if err == nil {
+		return false
+	}
+	_, asksForRest := RetryIn(err)
+	return !asksForRest && !isTimeout(err) && !isAny(ErrBackoff, ErrOverloaded, ErrClosed)(err)
+}
+
+func isTimeout(err error) bool {
+	if t, ok := err.(interface{ Timeout() bool }); ok && t.Timeout() {
+		return true
+	}
+	return errors.Is(err, context.DeadlineExceeded) || slices.ContainsFunc(causesOf(err), isTimeout)
+}
+
+func (n *Node) noteSuccess(r *run) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.splits.lastSuccess = max(n.splits.lastSuccess, r.ended)
+}
+
+// splitBatch loads the keys of a run that failed in smaller calls. It settles the calls that succeed as they end, and
+// returns runs for the keys that are left.
+func (n *Node) splitBatch(whole *run, slot *limit.Slot) (failed []*run) {
+	keys := byKey(whole.attempts)
+	if len(keys) < 2 {
+		return []*run{whole}
+	}
+	ctx, cancel := context.WithDeadline(n.ctx, whole.deadline)
+	defer cancel()
+	s := &split{node: n, ctx: ctx, slot: slot, badKeys: 1}
+	defer s.endTrial()
+	s.awaitTrial(whole.took)
+	begun, pausedBefore := s.begin(whole)
+	if !begun {
+		return []*run{whole}
+	}
+
+	// With a bad key in each half, both fail as if the origin were down, and would at each retry. One key that is drawn
+	// at random very likely succeeds if the origin is up, and costs it less if it is not.
+	cut := len(keys) / 2
+	if pausedBefore {
+		drawn := random.N(len(keys))
+		keys[0], keys[drawn] = keys[drawn], keys[0]
+		cut = 1
+	}
+	s.divide(whole, keys, cut)
+
+	// The keys that are left get one back-off, so that their next try is one call too.
+	ended := n.clock.Offset().Unix(n.clock.Now())
+	for _, r := range s.failed {
+		r.ended = ended
+	}
+	return s.failed
+}
+
+// byKey groups attempts. A key has several if its callers share no flight, and they must stay in one half.
+func byKey(attempts []attempt) (keys [][]attempt) {
+	places := make(map[any]int, len(attempts))
+	for _, a := range attempts {
+		i, seen := places[a.flight.key.user]
+		if !seen {
+			i = len(keys)
+			places[a.flight.key.user] = i
+			keys = append(keys, nil)
+		}
+		keys[i] = append(keys[i], a)
+	}
+	return keys
+}
+
+// awaitTrial lets one split find out whether the origin is down, for all the batches that have failed at once. The wait
+// is bounded by the time of a few calls, because that split's loader may be waiting for a key of this batch.
+func (s *split) awaitTrial(oneCall time.Duration) {
+	n := s.node
+	n.mu.Lock()
+	running := n.splits.trial
+	if running == nil {
+		s.trial = make(chan struct{})
+		n.splits.trial = s.trial
+	}
+	n.mu.Unlock()
+	if running == nil {
+		return
+	}
+	select {
+	case <-running:
+	case <-time.After(3*oneCall + 100*time.Millisecond):
+	case <-s.ctx.Done():
+	}
+}
+
+func (s *split) endTrial() {
+	if s.trial == nil {
+		return
+	}
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	s.node.splits.trial = nil
+	close(s.trial)
+	s.trial = nil
+}
+
+// begin reports whether the run may be split now, and whether the node has ever given up on a split.
+func (s *split) begin(whole *run) (begun, pausedBefore bool) {
+	n := s.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// A key that fails again, though other calls have succeeded since its last failure, does not fail for an outage.
+	s.originAnswers = slices.ContainsFunc(whole.attempts, func(a attempt) bool {
+		last, failedBefore := n.ownFailures[a.flight.key.user]
+		return failedBefore && last.at < n.splits.lastSuccess
+	})
+	pausedBefore = n.splits.pausedUntil != 0
+	return !pausedBefore || n.clock.Now() >= n.splits.pausedUntil, pausedBefore
+}
+
+// divide loads the keys of a run that failed in two calls, and goes on with each of those that fails.
+func (s *split) divide(parent *run, keys [][]attempt, cut int) {
+	var suspects []*run
+	for _, half := range [][][]attempt{keys[:cut], keys[cut:]} {
+		r := s.load(parent, slices.Concat(half...))
+		if r.err != nil {
+			suspects = append(suspects, r)
+			continue
+		}
+		s.originAnswers = true
+		s.endTrial()
+		s.node.wg.Go(func() { s.node.settle(r) })
+	}
+	if len(suspects) == 2 && !s.stopped {
+		s.badKeys++
+		if !s.originAnswers || s.badKeys > maxBadInBatch {
+			s.giveUp()
+		}
+	}
+	for _, r := range suspects {
+		s.search(r)
+	}
+}
+
+// load calls the loader for some of a failed run's keys. If that cannot be done, they keep the run's error.
+func (s *split) load(parent *run, attempts []attempt) *run {
+	if !s.stopped && s.ctx.Err() == nil && time.Now().Before(parent.deadline) {
+		began := s.node.clock.Now()
+		slot, err := s.slot.Next(s.ctx)
+		if err == nil {
+			return s.node.runLoader(parent.claimed, attempts, slot, s.node.clock.Now().Sub(began))
+		}
+	}
+	s.stopped = true
+	return &run{claimed: parent.claimed, attempts: attempts, err: parent.err, offset: parent.offset}
+}
+
+// search divides a run that failed, unless its error stands.
+func (s *split) search(r *run) {
+	keys := byKey(r.attempts)
+	if r.mayHaveBadKey && len(keys) > 1 && !s.stopped {
+		s.divide(r, keys, len(keys)/2)
+		return
+	}
+	s.failed = append(s.failed, r)
+	if r.mayHaveBadKey && len(keys) == 1 && s.originAnswers {
+		s.node.mu.Lock()
+		defer s.node.mu.Unlock()
+		putBounded(s.node.splits.badKeys, r.attempts[0].flight.key.user, struct{}{}, maxBadKeys)
+	}
+}
+
+// giveUp ends the split, and keeps the node from beginning another for a while.
+func (s *split) giveUp() {
+	s.stopped = true
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	s.node.splits.pausedUntil = s.node.clock.Now().Add(splitPause)
+}
