@@ -41,8 +41,8 @@ type drillCmd struct {
 	Cores          int            `group:"Origin" default:"16" help:"In flush: how many queries the model runs at full speed."`
 	Pool           *int           `group:"Origin" placeholder:"N" help:"Connections to the origin, model or real. Further loads queue. Default: 20; 1000 for the model in flush."`
 	Origin         string         `group:"Origin" placeholder:"URL" help:"A postgres:// database to use instead of the model. It really is stampeded: never name production."`
-	Query          string         `group:"Origin" placeholder:"SQL" help:"The statement that each load runs there. $1, if it has one, is the load's keys: an array of integers."`
-	BystanderQuery string         `group:"Origin" placeholder:"SQL" default:"select count(*) from generate_series(1, 50000)" help:"In flush: what the database's other client runs. The default counts 50,000 generated rows."`
+	Query          string         `group:"Origin" placeholder:"SQL" help:"The statement that each load runs there, read-only. $1, if it has one, is the load's keys: an array of integers."`
+	BystanderQuery string         `group:"Origin" placeholder:"SQL" default:"select count(*) from generate_series(1, 50000)" help:"In flush: what the database's other client runs, read-only. The default counts 50,000 generated rows."`
 }
 
 func (*drillCmd) Help() string {

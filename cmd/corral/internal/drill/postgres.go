@@ -11,10 +11,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-const bystanderConnections = 4
+const (
+	bystanderConnections = 4
+
+	readOnlyTransaction = "25006" // the SQLSTATE of a write in one
+)
 
 // postgres is a real origin: a load is one run of the user's query, with its rows read and dropped.
 type postgres struct {
@@ -82,6 +88,11 @@ func poolSettings(config *Config) (*pgxpool.Config, error) {
 	settings.MaxConns = int32(config.Pool)
 	server := settings.ConnConfig
 	server.ConnectTimeout = cmp.Or(server.ConnectTimeout, 5*time.Second)
+	if server.DefaultQueryExecMode == pgx.QueryExecModeSimpleProtocol {
+		// That protocol takes several statements in one string, of which one could end the read-only transaction. This
+		// mode also prepares nothing, and so suits the same poolers.
+		server.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
 	server.RuntimeParams["application_name"] = cmp.Or(server.RuntimeParams["application_name"], "corral drill")
 	return settings, nil
 }
@@ -101,7 +112,10 @@ func (p *postgres) tryQuery(ctx context.Context, timeout time.Duration) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the query on its own takes longer than --timeout (%v)", timeout)
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("--query: %w", err)
+	}
+	return nil
 }
 
 // findParameter asks the server whether the query has a parameter, since a $1 may also be part of a string.
@@ -142,13 +156,28 @@ func (p *postgres) bystand(ctx context.Context) error {
 	return runQuery(ctx, p.bystanderPool, p.bystanderQuery)
 }
 
+// runQuery runs one statement in a read-only transaction, in one round trip. A setting of the session would not do: a
+// statement can change that, and a pooler may refuse or lose it. The rollback undoes whatever the statement has set.
 func runQuery(ctx context.Context, pool *pgxpool.Pool, query string, args ...any) error {
-	rows, err := pool.Query(ctx, query, args...)
+	conn, err := pool.Acquire(ctx)
 	if err != nil {
 		return err
 	}
-	rows.Close() // reads to the end
-	return rows.Err()
+	defer conn.Release()
+
+	var batch pgx.Batch
+	batch.Queue("begin read only")
+	batch.Queue(query, args...)
+	batch.Queue("rollback")
+	err = conn.SendBatch(ctx, &batch).Close() // reads to the end
+	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
+		// The server has skipped the rollback. If this one fails too, the pool drops the connection.
+		_, _ = conn.Exec(ctx, "rollback")
+	}
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == readOnlyTransaction {
+		return fmt.Errorf("the statement writes, and the drill runs only statements that read: %w", err)
+	}
+	return err
 }
 
 func (p *postgres) close() {

@@ -12,7 +12,8 @@ import (
 )
 
 func TestPostgres(t *testing.T) {
-	url := testserver.Postgres(t, "-c", "max_connections=12", "-c", "shared_preload_libraries=pg_stat_statements")
+	url := testserver.Postgres(t, "-c", "max_connections=12", "-c", "shared_preload_libraries=pg_stat_statements",
+		"-c", "pg_stat_statements.track=all")
 	admin, err := pgx.Connect(t.Context(), url)
 	if err != nil {
 		t.Fatal(err)
@@ -27,6 +28,12 @@ func TestPostgres(t *testing.T) {
 			t.Fatal(err)
 		}
 		return n
+	}
+	exec := func(t *testing.T, sql string) {
+		t.Helper()
+		if _, err := admin.Exec(t.Context(), sql); err != nil {
+			t.Fatal(err)
+		}
 	}
 	drill := func(scenario, query string) Config {
 		config := small(t, scenario, corral.Naive, corral.Auto)
@@ -55,14 +62,15 @@ func TestPostgres(t *testing.T) {
 	})
 
 	t.Run("a flush passes its keys, beside another client", func(t *testing.T) {
-		if _, err := admin.Exec(t.Context(), "create table asked (key int, by text)"); err != nil {
-			t.Fatal(err)
-		}
-		config := drill("flush", "insert into asked select unnest($1::int[]), 'cache'")
+		// The drill cannot write down what it was asked, but the server counts statements: here one kind for each key.
+		exec(t, `create function mention(key int) returns void language plpgsql as
+			$$ begin execute 'select ' || repeat('1, ', key) || '1 as asked'; end $$`)
+		config := drill("flush", "select mention(key) from unnest($1::int[]) key")
 		config.Strategies, config.Keys = []corral.Strategy{corral.Auto}, 5
-		config.BystanderQuery = "insert into asked values (null, 'other')"
+		config.BystanderQuery = "select 'other'::name as bystander"
 		report := mustRun(t, config)
-		keys, queries := ask("select count(distinct key) from asked"), ask("select count(*) from asked where by = 'other'")
+		keys := ask("select count(*) from pg_stat_statements where query like 'select %as asked'")
+		queries := ask("select calls from pg_stat_statements where query like 'select %as bystander'")
 		if want := 1 + 5*len(report.Results); report.QueryIgnoresKeys || keys != 5 || queries != want {
 			t.Errorf("the server saw %d keys and %d queries of the other client, want 5 and %d", keys, queries, want)
 		}
@@ -70,6 +78,71 @@ func TestPostgres(t *testing.T) {
 		config.Query, config.Duration = "select '$1'", ms
 		if warnings := strings.Join(mustRun(t, config).Warnings, "; "); !strings.Contains(warnings, "has no $1") {
 			t.Errorf("a query that takes no keys got the warnings %q", warnings)
+		}
+	})
+
+	exec(t, `create table orders as select generate_series(1, 10) as id;
+		create sequence numbers;
+		create function purge() returns int language sql as 'delete from orders returning id';
+		create procedure escape() language plpgsql as
+			'begin commit; set transaction read write; delete from orders; commit; end'`)
+	wantUntouched := func(t *testing.T) {
+		t.Helper()
+		if rows := ask("select count(*) from orders"); rows != 10 {
+			t.Fatalf("%d rows are left of 10", rows)
+		}
+	}
+
+	t.Run("a statement that writes is refused before the drill begins", func(t *testing.T) {
+		const writes = "the statement writes"
+		for query, cause := range map[string]string{
+			"delete from orders": writes,
+			"with gone as (delete from orders returning id) select * from gone": writes,
+			"select purge()":            writes,
+			"select nextval('numbers')": writes,
+			"drop table orders":         writes,
+			"select set_config('default_transaction_read_only', 'off', false), purge()": writes,
+			"select set_config('transaction_read_only', 'off', true), purge()":          "read-write mode",
+			"commit; delete from orders": "multiple commands",
+			"call escape()":              "invalid transaction termination",
+		} {
+			for _, options := range []string{
+				"", "&default_transaction_read_only=off&default_query_exec_mode=simple_protocol",
+			} {
+				load, bystander := drill("cold", query), drill("flush", "select 1")
+				bystander.BystanderQuery = query
+				for flag, config := range map[string]Config{"--query": load, "--bystander-query": bystander} {
+					config.Origin += options
+					config.Pool = 1
+					_, err := Run(t.Context(), config, func(string, float64) { t.Errorf("%s: the drill began", query) })
+					if err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), flag) {
+						t.Errorf("%s %q%s: got %v, want %s", flag, query, options, err, cause)
+					}
+					wantUntouched(t)
+				}
+			}
+		}
+	})
+
+	t.Run("a load leaves its connection as it was, also if it fails", func(t *testing.T) {
+		config := drill("cold", "select set_config('work_mem', '77kB', false), case when 1 = any($1) then purge() end")
+		config.Origin += "&default_query_exec_mode=simple_protocol"
+		config.Pool = 1
+		db, err := openPostgres(t.Context(), &config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer db.close()
+		if err := db.load(t.Context(), 1); err == nil || !strings.Contains(err.Error(), "the statement writes") {
+			t.Errorf("a write that only one key leads to: got %v", err)
+		}
+		wantUntouched(t)
+		var memory string
+		if err := db.pool.QueryRow(t.Context(), "show work_mem").Scan(&memory); err != nil || memory == "77kB" {
+			t.Errorf("work_mem is %q, with the error %v", memory, err)
+		}
+		if opened := db.pool.Stat().NewConnsCount(); opened != 1 {
+			t.Errorf("%d connections were opened, want 1", opened)
 		}
 	})
 
