@@ -99,7 +99,7 @@ func TestBadKeyFailsAloneAndIsTheOneThatIsLogged(t *testing.T) {
 
 		asked := len(slices.Concat(o.batches...))
 		equal(r, "observed calls", int(observed.Load()), calls)
-		equal(r, "observed failures", int(observedFailures.Load()), (calls+1)/2)
+		equal(r, "observed failures", int(observedFailures.Load()), (calls+1)/2) // the whole, and one half of each pair
 		equal(r, "observed keys", int(observedKeys.Load()), asked)
 		equal(r, "Loads", int(c.Stats().Loads), asked)
 		equal(r, "LoadErrors", c.Stats().LoadErrors, 1)
@@ -277,7 +277,7 @@ func TestBadKeyInEachHalfIsFoundByALaterSplit(t *testing.T) {
 	everywhere(t, func(r rig) {
 		c, keys := r.node(options{LoadMany: (&origin{}).picky}), withBadKeys(200, 3, 150)
 		equal(r, "good keys lost at first", r.goodKeysLost(c, keys), 198)
-		for range 4 { // each of these splits fails one time in a hundred, when it begins with a bad key
+		for range 2 { // one such split in 20,000 draws both bad keys
 			pass(5 * time.Second)
 			if r.goodKeysLost(c, keys) == 0 {
 				return

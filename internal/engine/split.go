@@ -86,15 +86,10 @@ func (n *Node) splitBatch(whole *run, slot *limit.Slot) (failed []*run) {
 		return []*run{whole}
 	}
 
-	// With a bad key in each half, both fail as if the origin were down, and would at each retry. One key that is drawn
-	// at random very likely succeeds if the origin is up, and costs it less if it is not.
-	cut := len(keys) / 2
-	if pausedBefore {
-		drawn := random.N(len(keys))
-		keys[0], keys[drawn] = keys[drawn], keys[0]
-		cut = 1
+	if pausedBefore && !s.originAnswers {
+		keys = s.tryRandomKeys(whole, keys)
 	}
-	s.divide(whole, keys, cut)
+	s.divide(whole, keys)
 
 	// The keys that are left get one back-off, so that their next try is one call too.
 	ended := n.clock.Offset().Unix(n.clock.Now())
@@ -165,18 +160,35 @@ func (s *split) begin(whole *run) (begun, pausedBefore bool) {
 	return !pausedBefore || n.clock.Now() >= n.splits.pausedUntil, pausedBefore
 }
 
-// divide loads the keys of a run that failed in two calls, and goes on with each of those that fails.
-func (s *split) divide(parent *run, keys [][]attempt, cut int) {
+// tryRandomKeys finds out whether the origin is up by loading two keys at most, each alone, and returns the others.
+// Halves cannot show that. With a bad key in each, both fail as if the origin were down, and would at every retry.
+func (s *split) tryRandomKeys(whole *run, keys [][]attempt) (others [][]attempt) {
 	var suspects []*run
-	for _, half := range [][][]attempt{keys[:cut], keys[cut:]} {
+	for len(suspects) < 2 && !s.originAnswers {
+		drawn := random.N(len(keys))
+		r := s.load(whole, keys[drawn])
+		keys = slices.Delete(keys, drawn, drawn+1)
+		if r.err != nil {
+			suspects = append(suspects, r)
+		}
+	}
+	if !s.originAnswers && !s.stopped {
+		s.giveUp()
+	}
+	for _, r := range suspects {
+		s.search(r)
+	}
+	return keys
+}
+
+// divide loads keys of a run that failed in two calls, and goes on with each of those that fails.
+func (s *split) divide(parent *run, keys [][]attempt) {
+	var suspects []*run
+	for half := range slices.Chunk(keys, max((len(keys)+1)/2, 1)) {
 		r := s.load(parent, slices.Concat(half...))
 		if r.err != nil {
 			suspects = append(suspects, r)
-			continue
 		}
-		s.originAnswers = true
-		s.endTrial()
-		s.node.wg.Go(func() { s.node.settle(r) })
 	}
 	if len(suspects) == 2 && !s.stopped {
 		s.badKeys++
@@ -189,24 +201,39 @@ func (s *split) divide(parent *run, keys [][]attempt, cut int) {
 	}
 }
 
-// load calls the loader for some of a failed run's keys. If that cannot be done, they keep the run's error.
+// load calls the loader for some of a failed run's keys, and settles them if that succeeds. If the call cannot be made,
+// they keep the run's error.
 func (s *split) load(parent *run, attempts []attempt) *run {
-	if !s.stopped && s.ctx.Err() == nil && time.Now().Before(parent.deadline) {
-		began := s.node.clock.Now()
-		slot, err := s.slot.Next(s.ctx)
-		if err == nil {
-			return s.node.runLoader(parent.claimed, attempts, slot, s.node.clock.Now().Sub(began))
-		}
+	n := s.node
+	began := n.clock.Now()
+	slot, ok := s.nextSlot(parent.deadline)
+	if !ok {
+		s.stopped = true
+		return &run{claimed: parent.claimed, attempts: attempts, err: parent.err, offset: parent.offset}
 	}
-	s.stopped = true
-	return &run{claimed: parent.claimed, attempts: attempts, err: parent.err, offset: parent.offset}
+	r := n.runLoader(parent.claimed, attempts, slot, n.clock.Now().Sub(began))
+	if r.err == nil {
+		s.originAnswers = true
+		s.endTrial()
+		n.wg.Go(func() { n.settle(r) })
+	}
+	return r
+}
+
+// nextSlot returns the slot for one more call, or false if the split must end.
+func (s *split) nextSlot(deadline time.Time) (*limit.Slot, bool) {
+	if s.stopped || s.ctx.Err() != nil || !time.Now().Before(deadline) { // the context's timer may be yet to fire
+		return nil, false
+	}
+	slot, err := s.slot.Next(s.ctx)
+	return slot, err == nil
 }
 
 // search divides a run that failed, unless its error stands.
 func (s *split) search(r *run) {
 	keys := byKey(r.attempts)
 	if r.mayHaveBadKey && len(keys) > 1 && !s.stopped {
-		s.divide(r, keys, len(keys)/2)
+		s.divide(r, keys)
 		return
 	}
 	s.failed = append(s.failed, r)
