@@ -392,7 +392,7 @@ func TestHalfDoesNotWaitForTheOtherHalf(t *testing.T) {
 		}})
 		time.AfterFunc(10*ms, func() { fetch(r.Context(), other, "b", nil) })
 		began := time.Now()
-		equal(r, "good keys lost", r.goodKeysLost(c, []string{"a", "b", "bad"}), 0)
+		equal(r, "good keys lost", r.goodKeysLost(c, []string{"a", "c", "b", "bad"}), 0)
 		r.atMost("seconds", int(time.Since(began)/time.Second), 2)
 	})
 }
