@@ -2,23 +2,20 @@ package corral
 
 import (
 	"context"
-	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/codecinfo"
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/engine/policy"
-	"github.com/corral/corral/internal/roundtrip"
 )
 
-// This file, loader.go and table.go join a Cache to its engine, which knows nothing of K and V.
+// This file, loader.go, table.go and values.go join a Cache to its engine, which knows nothing of K and V.
 
 // config returns the options that the engine reads.
 func (o *Options[K, V]) config() engine.Config {
 	cfg := engine.Config{
-		Name: o.Name, Version: o.Version, Store: o.Store, Strategy: &policy.Strategies[o.Strategy],
+		Name: o.Name, Store: o.Store, Strategy: &policy.Strategies[o.Strategy],
 		TTL: o.TTL, StaleFor: o.StaleFor, StaleIfError: o.StaleIfError, NotFoundTTL: o.NotFoundTTL,
 		SoftTimeout: o.SoftTimeout, OriginLag: o.OriginLag, NearTTL: o.NearTTL,
 		LoadTimeout: o.LoadTimeout, LeaseTTL: o.LeaseTTL, StoreTimeout: o.StoreTimeout,
@@ -69,12 +66,6 @@ func unbox[V any](b engine.Boxed) (value V) {
 	return value
 }
 
-func resultOf[V any](r engine.Result) (Result[V], error) {
-	return Result[V]{
-		Value: unbox[V](r.Value), Age: r.Age, Stale: r.Stale, Refreshing: r.Refreshing, Outcome: Outcome(r.Outcome),
-	}, r.Err
-}
-
 // keyAs returns key as the K that it is, even if that is a nil interface.
 func keyAs[K comparable](key any) K {
 	k, _ := key.(K)
@@ -91,20 +82,13 @@ func keysAsAny[K comparable](keys []K) []any {
 
 // types implements [engine.Types].
 type types[K comparable, V any] struct {
-	opts  *Options[K, V]
-	text  func(K) (string, error)
-	codec codecinfo.Info
+	opts   *Options[K, V]
+	text   func(K) (string, error)
+	codec  codecinfo.Info
+	values *values[V]
 }
 
 func (t types[K, V]) KeyText(key any) (string, error) { return t.text(keyAs[K](key)) }
-
-func (types[K, V]) NewEntry(value engine.Boxed) *engine.Entry {
-	both := &struct {
-		head engine.Entry
-		tail V
-	}{tail: unbox[V](value)}
-	return &both.head
-}
 
 func (t types[K, V]) Tags(key any) []string {
 	if t.opts.Tags == nil {
@@ -122,29 +106,31 @@ func (t types[K, V]) Adapt(key any, value engine.Boxed, p engine.Policy) engine.
 	return engine.Policy(adapted)
 }
 
-func (t types[K, V]) Marshal(value engine.Boxed) ([]byte, error) {
-	return t.opts.Codec.Marshal(unbox[V](value))
+func (t types[K, V]) Encode(value engine.Boxed) ([]byte, error) {
+	return t.values.encode(unbox[V](value))
 }
 
-func (t types[K, V]) Unmarshal(data []byte) (engine.Boxed, error) {
-	value, err := t.opts.Codec.Unmarshal(data)
-	return box(value), err
+func (t types[K, V]) Decode(data []byte, earlier bool) (engine.Boxed, error) {
+	return t.values.decode(encoded{data, earlier})
 }
 
-func (t types[K, V]) Changed(original, decoded engine.Boxed) (typeName, fields string) {
-	if !t.codec.JSON {
-		return "", ""
-	}
-	return reflect.TypeFor[V]().String(), strings.Join(roundtrip.Changes((*V)(original), (*V)(decoded)), ", ")
-}
+func (t types[K, V]) NewEntry(held engine.Boxed) *engine.Entry { return t.values.newEntry(held) }
 
-func (t types[K, V]) Size(key any, value engine.Boxed, encoded []byte) int {
+func (t types[K, V]) Size(key any, held engine.Boxed, encoded []byte) (int, error) {
 	switch {
 	case t.opts.Size != nil && t.opts.MaxBytes != 0:
-		return t.opts.Size(keyAs[K](key), unbox[V](value))
+		value, err := t.values.forCaller(held)
+		if err != nil {
+			return 0, err
+		}
+		return t.opts.Size(keyAs[K](key), value), nil
 	case t.codec.Size != nil:
-		return t.codec.Size(encoded)
+		return t.codec.Size(encoded), nil
 	default:
-		return len(encoded)
+		return len(encoded), nil
 	}
+}
+
+func (t types[K, V]) Previous(held engine.Boxed) any {
+	return func() (V, error) { return t.values.forCaller(held) }
 }

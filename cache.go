@@ -2,6 +2,7 @@ package corral
 
 import (
 	"fmt"
+	"reflect"
 	"sync"
 
 	"github.com/corral/corral/internal/codecinfo"
@@ -12,12 +13,14 @@ import (
 // A Cache holds values of type V under keys of type K, and loads each once for all its callers. It is safe for
 // concurrent use. Make one for each kind of value when the program starts, and Close it when the program ends.
 type Cache[K comparable, V any] struct {
-	node  *engine.Node
-	table *table[K] // the node's, so that a hit need not box its key
-	close func() error
+	node   *engine.Node
+	table  *table[K] // the node's, so that a hit need not box its key
+	values values[V]
+	close  func() error
 }
 
 // New returns a cache. It does no I/O, so it works while the store is down. Its error names each option that is bad.
+// With a store, it also names a field of K that has no text, or one of V that cannot be stored.
 func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 	if err := opts.check(); err != nil {
 		return nil, err
@@ -27,15 +30,23 @@ func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 	if err != nil {
 		return nil, fmt.Errorf("corral: Options.MaxEntries or MaxBytes: %w", err)
 	}
-	cfg, types := opts.config(), types[K, V]{opts: &opts, codec: codecinfo.Of(opts.Codec)}
+	c := &Cache[K, V]{table: table}
+	cfg := opts.config()
+	types := types[K, V]{opts: &opts, codec: codecinfo.Of(opts.Codec), values: &c.values}
 	if opts.Store != nil {
-		if types.text, cfg.OmittedKeyFields, err = keytext.For[K](); err != nil {
+		types.text, err = keytext.For[K]()
+		if err != nil {
 			return nil, fmt.Errorf("corral: the key type does not suit Options.Store: %w", err)
 		}
+		if types.codec.Err != nil {
+			return nil, fmt.Errorf("corral: the value type does not suit Options.Codec: %w", types.codec.Err)
+		}
+		c.values = newValues(opts.Codec, opts.Shared)
+		cfg.Version = storedVersion(reflect.TypeFor[K](), reflect.TypeFor[V](), opts.Version, types.codec)
+		cfg.HugeValues = types.codec.Huge
 	}
-	cfg.Types, cfg.Table = types, table
-	cfg.HugeValues = types.codec.Huge
-	c := &Cache[K, V]{table: table}
+	cfg.Types = types
+	cfg.Table = table
 	start := func() (stop func() error) {
 		c.node = engine.New(cfg)
 		var unobserve func()

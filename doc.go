@@ -23,12 +23,13 @@
 //
 // # Keys and values
 //
-// With a store, a key is a string, an integer, a boolean, an [encoding.TextMarshaler], or a struct or array of these.
-// It may have any length and content. Keys appear in the store and in warnings in the log; a key type that implements
-// [log/slog.LogValuer] decides what is logged.
+// With a store, a key is a string, an integer, a boolean, a type that has MarshalText and UnmarshalText, or a struct or
+// array of these. It may have any length and content, and unequal keys never share a value. Keys appear in the store
+// and in warnings in the log; a key type that implements [log/slog.LogValuer] decides what is logged.
 //
-// Values are shared between callers, who must not change them. With a store, even the node that loaded a value serves
-// what it decoded, so a field that is lost in encoding is lost everywhere and shows in the first test.
+// With a store, each caller gets its own value, equal to what the loader returned, or an error that names the field
+// which cannot be stored. See [CBOR] and [Options.Shared]. Without a store, a cache holds what it was given, as a map
+// does, so its callers share values and must not change them.
 //
 // # Promises
 //

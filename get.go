@@ -22,10 +22,10 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 	e := c.table.get(key)
 	_, draw, ok := c.node.Hit(ctx, e)
 	if ok {
-		return unbox[V](e.Value()), nil
+		return c.values.forCaller(e.Value())
 	}
-	r := c.node.Read(ctx, []engine.Miss{{Key: key, Entry: e, Draw: draw}}, loadOne[K, V](load).orOwn())[0]
-	return unbox[V](r.Value), r.Err
+	misses := []engine.Miss{{Key: key, Entry: e, Draw: draw}}
+	return c.valueOf(c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])
 }
 
 // Fetch is [Cache.Get], and also says how the read was answered.
@@ -33,10 +33,10 @@ func (c *Cache[K, V]) Fetch(ctx context.Context, key K, load func(context.Contex
 	e := c.table.get(key)
 	now, draw, ok := c.node.Hit(ctx, e)
 	if ok {
-		return resultOf[V](c.node.Result(e, c.node.HitOutcome(), now))
+		return c.resultOf(c.node.Result(e, c.node.HitOutcome(), now))
 	}
 	misses := []engine.Miss{{Key: key, Entry: e, Draw: draw}}
-	return resultOf[V](c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])
+	return c.resultOf(c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])
 }
 
 // GetMany returns the values of the keys, calling load with those that need it. Each key is loaded once in the fleet,
@@ -53,6 +53,15 @@ func (c *Cache[K, V]) GetMany(
 	if c.node.Closed() {
 		return values, ErrClosed
 	}
+	var first error
+	add := func(key K, r engine.Result) {
+		value, err := c.valueOf(r)
+		if err == nil {
+			values[key] = value
+		} else if first == nil && !errors.Is(err, ErrNotFound) {
+			first = err
+		}
+	}
 	var misses []engine.Miss
 	missed := map[K]bool{}
 	for _, key := range keys {
@@ -61,20 +70,16 @@ func (c *Cache[K, V]) GetMany(
 		}
 		e := c.table.get(key)
 		if _, draw, ok := c.node.Hit(ctx, e); ok {
-			values[key] = unbox[V](e.Value())
+			add(key, engine.Result{Value: e.Value()})
 		} else {
-			missed[key], misses = true, append(misses, engine.Miss{Key: key, Entry: e, Draw: draw})
+			missed[key] = true
+			misses = append(misses, engine.Miss{Key: key, Entry: e, Draw: draw})
 		}
 	}
-	var first error
 	loader := loadMany[K, V](load).orOwn()
 	for batch := range slices.Chunk(misses, c.node.MaxMisses(loader)) {
 		for i, r := range c.node.Read(ctx, batch, loader) {
-			if r.Err == nil {
-				values[keyAs[K](batch[i].Key)] = unbox[V](r.Value)
-			} else if first == nil && !errors.Is(r.Err, ErrNotFound) {
-				first = r.Err
-			}
+			add(keyAs[K](batch[i].Key), r)
 		}
 	}
 	return values, first
@@ -83,7 +88,7 @@ func (c *Cache[K, V]) GetMany(
 // Peek returns the value that Get would serve without waiting, and never loads or refreshes. If there is none it
 // returns [ErrMiss], or [ErrNotFound] if that is what is remembered.
 func (c *Cache[K, V]) Peek(ctx context.Context, key K) (Result[V], error) {
-	return resultOf[V](c.node.Peek(ctx, key))
+	return c.resultOf(c.node.Peek(ctx, key))
 }
 
 // Refresh loads the key again, however fresh its value is, and returns the result of a load that began after the call,
@@ -94,8 +99,7 @@ func (c *Cache[K, V]) Peek(ctx context.Context, key K) (Result[V], error) {
 // [Cache.Set]; if the store could not take the result, the old value is deleted in the background. During a back-off
 // Refresh returns [ErrBackoff], and the failure of another node's load may come as that too.
 func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
-	r := c.node.Refresh(ctx, key, loadOne[K, V](load).orOwn())
-	return unbox[V](r.Value), r.Err
+	return c.valueOf(c.node.Refresh(ctx, key, loadOne[K, V](load).orOwn()))
 }
 
 // Previous returns, inside a loader of one key, the value that the load will replace. Use it to ask the origin
@@ -103,8 +107,24 @@ func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Cont
 // StaleIfError and [Policy.KeepFor], if it was deleted, and in a batch loader. A loader that returns it must still
 // read its sources and call [Tag], since the new value inherits neither.
 func Previous[V any](ctx context.Context) (value V, ok bool) {
-	if p, ok := engine.Previous(ctx).(*V); ok {
-		return *p, true
+	previous, ok := engine.Previous(ctx).(func() (V, error))
+	if !ok {
+		return value, false
 	}
-	return value, false
+	value, err := previous()
+	return value, err == nil
+}
+
+// valueOf returns what the caller of a read gets.
+func (c *Cache[K, V]) valueOf(r engine.Result) (V, error) {
+	if r.Err != nil {
+		var zero V
+		return zero, r.Err
+	}
+	return c.values.forCaller(r.Value)
+}
+
+func (c *Cache[K, V]) resultOf(r engine.Result) (Result[V], error) {
+	value, err := c.valueOf(r)
+	return Result[V]{Value: value, Age: r.Age, Stale: r.Stale, Refreshing: r.Refreshing, Outcome: Outcome(r.Outcome)}, err
 }

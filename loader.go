@@ -31,7 +31,7 @@ func (f loadOne[K, V]) Load(ctx context.Context, keys []any, saysNotFound func(e
 	return engine.LoadResult{}, sealKeyErrors(err)
 }
 
-func (loadOne[K, V]) Previous(value engine.Boxed) any { return (*V)(value) }
+func (loadOne[K, V]) TakesOneKey() bool { return true }
 
 func (f loadMany[K, V]) orOwn() engine.Loader {
 	if f == nil {
@@ -88,4 +88,4 @@ func (f loadMany[K, V]) Load(
 	return result, nil
 }
 
-func (loadMany[K, V]) Previous(engine.Boxed) any { return nil }
+func (loadMany[K, V]) TakesOneKey() bool { return false }

@@ -161,6 +161,7 @@ func TestFailureOfACacheWithAnotherNotFoundStaysOneWhenItIsHandedOn(t *testing.T
 type refusingKey struct{ id int }
 
 func (refusingKey) MarshalText() ([]byte, error) { return nil, sql.ErrNoRows }
+func (*refusingKey) UnmarshalText([]byte) error  { return nil }
 
 func TestKeyWithoutATextIsNotNotFound(t *testing.T) {
 	c := open(t, corral.Options[refusingKey, string]{Store: memstore.New()})

@@ -6,14 +6,11 @@ import (
 	"database/sql"
 	"log/slog"
 	"math"
-	"reflect"
 	"time"
 
-	"github.com/corral/corral/internal/codecinfo"
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/record"
-	"github.com/corral/corral/internal/shape"
 	"github.com/corral/corral/store"
 )
 
@@ -97,8 +94,9 @@ type Options[K comparable, V any] struct {
 	Adapt func(key K, value V, policy *Policy)
 
 	// Version names the shape of the value. Nodes with different versions share invalidations but not values, so a
-	// deploy can change V. The store keeps the three newest. The default is a fingerprint of V's exported fields and
-	// their tags; set it when only the encoding or the meaning changes.
+	// deploy can change V. The store keeps the three newest. The default is a fingerprint of V's stored fields, their
+	// tags and the descriptors of its protobuf messages; set it when only the encoding or the meaning changes. The names
+	// and the order of K's fields count whatever it is, and so do V's fields under [CBOR].
 	Version string
 
 	// OriginLag is how far behind the origin's replicas may be, 30 s at most. A load that begins this soon after an
@@ -139,9 +137,13 @@ type Options[K comparable, V any] struct {
 	// RequireStore makes a read fail with ErrStore when the store is unreachable. By default the node carries on alone.
 	RequireStore bool
 
-	// Codec encodes values for the store. The default is [JSON]. Callers get a value as it comes back through the
+	// Codec encodes values for the store. The default is [CBOR]. Callers get a value as it comes back through the
 	// codec, and an error either way fails its load.
 	Codec Codec[V]
+
+	// Shared has the callers on a node share one value, which they must not change. That spares each read a copy. By
+	// default each caller gets its own, unless V has nothing mutable behind it. Without a Store, values are always shared.
+	Shared bool
 
 	// Logger gets the troubles that no caller is told of, each once in 10 s at most. The default is slog.Default().
 	Logger *slog.Logger
@@ -244,9 +246,6 @@ func (o *Options[K, V]) setDefaults() {
 	}
 	o.MaxBytes = cmp.Or(o.MaxBytes, 64<<20)
 	if o.Codec == nil {
-		o.Codec = JSON[V]()
-	}
-	if o.Version == "" {
-		o.Version = shape.Of(reflect.TypeFor[V]()) + codecinfo.Of(o.Codec).VersionSuffix
+		o.Codec = CBOR[V]()
 	}
 }

@@ -132,8 +132,8 @@ func TestBadKeysValuesAndLoadersGetClearErrors(t *testing.T) {
 	_, err = floats.Get(t.Context(), 1, nil)
 	wantErrorWith(t, err, "loader is nil")
 
-	_, err = open(t, corral.Options[int, float64]{Store: memstore.New()}).Get(t.Context(), 1,
-		func(ctx context.Context, _ int) (float64, error) { return nan(ctx, 0) })
+	inJSON := open(t, corral.Options[int, float64]{Store: memstore.New(), Codec: corral.JSON[float64]()})
+	_, err = inJSON.Get(t.Context(), 1, func(ctx context.Context, _ int) (float64, error) { return nan(ctx, 0) })
 	wantErrorWith(t, err, "encoding a value: json")
 }
 

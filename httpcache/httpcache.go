@@ -88,6 +88,7 @@ func New(opts Options) (*Cache, error) {
 		LoadTimeout:  opts.LoadTimeout + loadMargin,
 		StoreTimeout: opts.StoreTimeout,
 		Codec:        codec{},
+		Shared:       true,
 		Version:      httpformat.Version,
 		Logger:       opts.Logger,
 		Observer:     opts.Observer,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/codecinfo"
+	"github.com/corral/corral/internal/protomsg"
 )
 
 // New returns a codec for V, which is a pointer to a generated message, such as *pb.Product. It keeps unknown fields,
@@ -43,7 +44,9 @@ func (codec[V]) Unmarshal(data []byte) (V, error) {
 	return message, nil
 }
 
-func (codec[V]) CodecInfo() codecinfo.Info { return codecinfo.Info{VersionSuffix: "+proto"} }
+func (codec[V]) CodecInfo() codecinfo.Info {
+	return codecinfo.Info{Err: checkType[V](), VersionSuffix: "+proto", IsDecodedByOthers: protomsg.IsOpaque}
+}
 
 // checkType refuses an interface, since the bytes do not say which message they are.
 func checkType[V proto.Message]() error {

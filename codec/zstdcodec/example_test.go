@@ -15,7 +15,7 @@ import (
 func ExampleWrap() {
 	type Page struct{ HTML string }
 	pages, err := corral.New(corral.Options[string, Page]{
-		Name: "pages", TTL: time.Minute, Store: memstore.New(), Codec: zstdcodec.Wrap(corral.JSON[Page]()),
+		Name: "pages", TTL: time.Minute, Store: memstore.New(), Codec: zstdcodec.Wrap(corral.CBOR[Page]()),
 	})
 	if err != nil {
 		log.Fatal(err)

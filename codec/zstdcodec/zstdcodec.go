@@ -29,7 +29,7 @@ var magic = []byte{0x28, 0xb5, 0x2f, 0xfd}
 // it and takes it for a miss. A value that large is stored uncompressed, if the store takes it.
 func Wrap[V any](inner corral.Codec[V]) corral.Codec[V] {
 	if inner == nil {
-		inner = corral.JSON[V]() // as in Options.Codec
+		inner = corral.CBOR[V]() // as in Options.Codec
 	}
 	return codec[V]{inner}
 }
@@ -54,6 +54,9 @@ func (c codec[V]) Unmarshal(data []byte) (value V, err error) {
 func (c codec[V]) CodecInfo() codecinfo.Info {
 	info := codecinfo.Of(c.inner)
 	info.VersionSuffix += "+zstd"
+	if withJSON, ok := info.WithJSON.(corral.Codec[V]); ok {
+		info.WithJSON = Wrap(withJSON)
+	}
 	info.Size = func(data []byte) int {
 		if size, err := contentSize(data); err == nil {
 			return size

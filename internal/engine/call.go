@@ -14,7 +14,7 @@ type call struct {
 	node     *Node
 	keys     []any
 	loadMany bool // the loader is Options.LoadMany
-	previous any  // a *V, or nil
+	previous any  // from Types.Previous, or nil
 	slot     *limit.Slot
 	ended    atomic.Bool
 	sources  sources
@@ -55,7 +55,7 @@ func callOf(ctx context.Context) *call {
 	return nil
 }
 
-// Previous returns what the loader's [Loader.Previous] made of the value that it replaces, or nil.
+// Previous returns what [Types.Previous] made of the value that the loader of ctx replaces, or nil.
 func Previous(ctx context.Context) any {
 	if c := attachedCall(ctx); c != nil {
 		return c.previous
@@ -69,8 +69,8 @@ func (n *Node) newCall(batch *claimed, attempts []attempt, slot *limit.Slot) *ca
 	c := &call{
 		node: n, loadMany: n.gathers(j), slot: slot, attempts: batch.all, stamp: batch.head.Stamp, waitsFor: &batch.waitsFor,
 	}
-	if e.state().Use(n.clock.Now()) >= policy.AsPrevious && e.Content != policy.NotFound {
-		c.previous = j.loader.Previous(e.Value())
+	if j.loader.TakesOneKey() && e.state().Use(n.clock.Now()) >= policy.AsPrevious && e.Content != policy.NotFound {
+		c.previous = n.cfg.Types.Previous(e.Value())
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

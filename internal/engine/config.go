@@ -9,6 +9,7 @@ import (
 
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/store"
 )
 
@@ -17,7 +18,8 @@ const Longest = 10 * 365 * 24 * time.Hour
 
 // Config is corral.Options, checked and with its defaults, which documents the fields.
 type Config struct {
-	Name, Version                            string
+	Name                                     string
+	Version                                  record.Version
 	Store                                    store.Store
 	Group                                    *Group // nil for a lone cache
 	Strategy                                 *policy.Strategy
@@ -42,9 +44,6 @@ type Config struct {
 	Table Table
 
 	HugeValues bool // as the codec says; see huge.go
-
-	// OmittedKeyFields names the parts of the key type that its text leaves out.
-	OmittedKeyFields []string
 }
 
 // LoadStart is corral.LoadStart.
@@ -68,21 +67,24 @@ type Policy struct {
 	Tags                                 []string
 }
 
-// A Boxed value is a *V of the cache that it came from.
+// A Boxed value is a *V of the cache that it came from. One that is from [Types.Decode], and so in an entry of a cache
+// with a store, points to whatever that cache holds of a value.
 type Boxed unsafe.Pointer
 
 // Types is the steps and options that depend on a cache's K and V.
 type Types interface {
 	KeyText(key any) (string, error)
-	// NewEntry returns a zero Entry with a copy of the value right behind it. No entry is made in any other way.
-	NewEntry(value Boxed) *Entry
 	Tags(key any) []string
 	Adapt(key any, value Boxed, p Policy) Policy
-	Marshal(value Boxed) ([]byte, error)
-	Unmarshal(data []byte) (Boxed, error)
-	// Changed names the fields in which a value came back from the codec changed. fields is empty if there are none.
-	Changed(original, decoded Boxed) (typeName, fields string)
-	Size(key any, value Boxed, encoded []byte) int
+	Encode(value Boxed) ([]byte, error)
+	// Decode returns what the node is to hold of a value. earlier says that data is from record.Version's earlier name.
+	Decode(data []byte, earlier bool) (held Boxed, err error)
+
+	// NewEntry returns a zero Entry with a copy of held right behind it. No entry is made in any other way.
+	NewEntry(held Boxed) *Entry
+	Size(key any, held Boxed, encoded []byte) (int, error)
+	// Previous returns what corral.Previous finds in a loader's context, given the value that is being replaced.
+	Previous(held Boxed) any
 }
 
 // A Table is the node's bounded map of entries.
@@ -101,8 +103,8 @@ type Loader interface {
 	// Load returns what it made of the keys, or an error that fails them all. saysNotFound tells it which of the user's
 	// errors for one key are no failures.
 	Load(ctx context.Context, keys []any, saysNotFound func(error) bool) (LoadResult, error)
-	// Previous returns what corral.Previous finds in the loader's context, given the value that is being replaced.
-	Previous(Boxed) any
+	// TakesOneKey reports whether it is no batch loader.
+	TakesOneKey() bool
 }
 
 // A LoadResult is what one call of a loader made of its keys.

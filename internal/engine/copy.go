@@ -78,7 +78,8 @@ func (n *Node) copyValue(
 	}
 	if !decoded {
 		var err error
-		if d.value, d.size, err = n.decode(k.user, d.Data); err != nil {
+		d.value, d.size, err = n.decode(k.user, d.Data, d.Version)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -33,39 +33,31 @@ func (n *Node) newDraft(user any, value Boxed, tags []string) (*draft, error) {
 	}
 	p := Policy{TTL: cfg.TTL, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError, Tags: tags}
 	d := &draft{value: value, Value: n.describe(cfg.Types.Adapt(user, value, p))}
+	var err error
 	if n.store == nil {
-		d.size = cfg.Types.Size(user, value, nil)
-		return d, nil
+		d.size, err = cfg.Types.Size(user, value, nil)
+		return d, err
 	}
-	data, err := cfg.Types.Marshal(value)
+	data, err := cfg.Types.Encode(value)
 	if err != nil {
 		return nil, fmt.Errorf("corral: encoding a value: %w", err)
 	}
-	if d.value, d.size, err = n.decode(user, data); err != nil {
+	d.value, d.size, err = n.decode(user, data, d.Version)
+	if err != nil {
 		return nil, fmt.Errorf("corral: decoding a value that was just encoded: %w", err)
 	}
-	n.warnIfChanged(value, d.value)
 	if contentOf(&d.Value) != policy.Nothing {
 		d.Data = data
 	}
 	return d, nil
 }
 
-// warnIfChanged logs the first value that the codec changes. It is no error: the program may not need what is lost.
-func (n *Node) warnIfChanged(original, decoded Boxed) {
-	if n.warnedOfCodec.Load() {
-		return
-	}
-	if typeName, fields := n.cfg.Types.Changed(original, decoded); fields != "" && !n.warnedOfCodec.Swap(true) {
-		n.log.Trouble("corral: the JSON codec changes values of this type, and callers get them changed",
-			"type", typeName, "fields", fields)
-	}
-}
-
 func (n *Node) describe(p Policy) record.Value {
 	clamp := func(d time.Duration) time.Duration { return min(max(d, 0), Longest) }
 	v := record.Value{
-		Version: n.cfg.Version, TTL: policy.Jittered(clamp(p.TTL), n.cfg.Jitter, random.Float64()), KeepFor: clamp(p.KeepFor),
+		Version: n.cfg.Version.Name,
+		TTL:     policy.Jittered(clamp(p.TTL), n.cfg.Jitter, random.Float64()),
+		KeepFor: clamp(p.KeepFor),
 	}
 	if v.TTL > 0 && !n.cfg.Strategy.NeverStale {
 		v.StaleFor, v.StaleIfError = clamp(p.StaleFor), clamp(p.StaleIfError)
@@ -76,16 +68,19 @@ func (n *Node) describe(p Policy) record.Value {
 	return v
 }
 
-func (n *Node) decode(user any, data []byte) (value Boxed, size int, err error) {
+// decode returns what the node is to hold of data, which is stored under that version.
+func (n *Node) decode(user any, data []byte, version string) (held Boxed, size int, err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = panicError(r, "decoding")
 		}
 	}()
-	if value, err = n.cfg.Types.Unmarshal(data); err != nil {
+	held, err = n.cfg.Types.Decode(data, version != n.cfg.Version.Name)
+	if err != nil {
 		return nil, 0, err
 	}
-	return value, n.cfg.Types.Size(user, value, data), nil
+	size, err = n.cfg.Types.Size(user, held, data)
+	return held, size, err
 }
 
 // date says which load made the draft, when it ended and how long it took.

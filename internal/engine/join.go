@@ -139,4 +139,4 @@ func (noLoader) Load(context.Context, []any, func(error) bool) (LoadResult, erro
 	return LoadResult{}, ErrNoLoader
 }
 
-func (noLoader) Previous(Boxed) any { return nil }
+func (noLoader) TakesOneKey() bool { return false }

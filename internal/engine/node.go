@@ -9,7 +9,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -50,7 +49,6 @@ type Node struct {
 	warmer                warmer
 	decoding              [64]sync.Mutex // by key, so that a herd decodes a value once
 	hugeReads, blindReads *turns         // see huge.go
-	warnedOfCodec         atomic.Bool
 	wg                    sync.WaitGroup // every goroutine but loaders'
 
 	// Guarded by mu.
@@ -95,10 +93,6 @@ func New(cfg Config) *Node {
 	if cfg.NearTTL > 0 {
 		n.near.due, n.near.subscribed = make(chan *Entry, maxRecheck), make(chan struct{}, 1)
 		n.store.ServesNearCopies(cfg.NearTTL)
-	}
-	if len(cfg.OmittedKeyFields) > 0 {
-		n.log.Trouble("corral: keys that differ only in these fields share an entry; give the key type its own MarshalText",
-			"fields", strings.Join(cfg.OmittedKeyFields, ", "))
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.wg.Go(n.maintain)

@@ -212,7 +212,7 @@ func (n *Node) nextPlan(f *flight, now clock.Time) progress {
 }
 
 // wasVoided reports whether an invalidation has undone a load since the record was at a fence.
-func wasVoided(was protocol.Fence, rec *record.Entry, version string) bool {
+func wasVoided(was protocol.Fence, rec *record.Entry, version record.Version) bool {
 	if rec.Era != was.Era {
 		// The first claim on a key, or on its tombstone, changes the era too.
 		return was.Era.Open() || was.Era != 0 && !rec.Era.Open()

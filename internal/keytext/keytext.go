@@ -6,15 +6,13 @@
 package keytext
 
 import (
-	"encoding"
 	"fmt"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/corral/corral/internal/promoted"
+	"github.com/corral/corral/internal/reflectutil"
 )
 
 // String returns the text of a key that is one string.
@@ -28,53 +26,45 @@ func quote(s string, amongFields bool) string {
 	return s
 }
 
-// For returns the function that gives the text of a K, or an error if K has a part that has no text.
-//
-// Beside an embedded marshaler such a part is no error, since programs that run today have one. omitted names each:
-// keys that differ only there get the same text.
-func For[K comparable]() (text func(K) (string, error), omitted []string, err error) {
+// For returns the function that gives the text of a K, or an error if the type shows that two keys could get one text.
+// The function's own error is for a key that its MarshalText does not tell from all others.
+func For[K comparable]() (func(K) (string, error), error) {
 	t := reflect.TypeFor[K]()
-	var w walk
-	parts := w.partsOf(t, t.String())
-	if len(w.textless) > 0 {
-		return nil, nil, fmt.Errorf("%s has no text: use strings, integers, booleans, "+
-			"encoding.TextMarshalers, or structs and arrays of these", w.textless[0])
+	parts, err := partsOf(t, t.String(), true)
+	if err != nil {
+		return nil, err
 	}
-	return func(key K) (string, error) {
-		v := reflect.ValueOf(&key).Elem()
-		if len(parts) == 1 {
-			s, err := parts[0](v)
-			return quote(s, false), err
+	return func(key K) (string, error) { return textOf(reflect.ValueOf(&key).Elem(), parts) }, nil
+}
+
+func textOf(key reflect.Value, parts []part) (string, error) {
+	if len(parts) == 1 {
+		s, err := parts[0](key)
+		return quote(s, false), err
+	}
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		s, err := part(key)
+		if err != nil {
+			return "", err
 		}
-		texts := make([]string, len(parts))
-		for i, part := range parts {
-			s, err := part(v)
-			if err != nil {
-				return "", err
-			}
-			texts[i] = quote(s, true)
-		}
-		return strings.Join(texts, ","), nil
-	}, slices.Compact(w.omitted), nil
+		texts[i] = quote(s, true)
+	}
+	return strings.Join(texts, ","), nil
 }
 
 // A part gives the unquoted text of one leaf of a value, which must be addressable.
 type part func(reflect.Value) (string, error)
 
-// A walk goes through a key's type, and notes the paths of the leaves that have no text.
-type walk struct {
-	textless, omitted []string
-	noPointers        bool // they count as having no text
-}
-
-// partsOf lists the leaves of type t, which is at path in the key.
-func (w *walk) partsOf(t reflect.Type, path string) (parts []part) {
-	leaf := func(text func(reflect.Value) string) []part {
-		return []part{func(v reflect.Value) (string, error) { return text(v), nil }}
+// partsOf lists the leaves of type t, which is at path in the key. Without pointers, a pointer has no text even if it
+// has MarshalText.
+func partsOf(t reflect.Type, path string, pointers bool) ([]part, error) {
+	leaf := func(text func(reflect.Value) string) ([]part, error) {
+		return []part{func(v reflect.Value) (string, error) { return text(v), nil }}, nil
 	}
 	switch zero := reflect.Zero(t); {
-	case marshals(t) && (t.Kind() != reflect.Pointer || !w.noPointers):
-		return w.marshalerParts(t, path)
+	case marshals(t) && (t.Kind() != reflect.Pointer || pointers):
+		return marshalerParts(t, path)
 	case t.Kind() == reflect.String:
 		return leaf(reflect.Value.String)
 	case t.Kind() == reflect.Bool:
@@ -84,55 +74,43 @@ func (w *walk) partsOf(t reflect.Type, path string) (parts []part) {
 	case zero.CanUint():
 		return leaf(func(v reflect.Value) string { return strconv.FormatUint(v.Uint(), 10) })
 	case t.Kind() == reflect.Array:
-		for i := range t.Len() {
-			parts = append(parts, within(reflect.Value.Index, i, w.partsOf(t.Elem(), path+"[]"))...)
-		}
+		return elementParts(t, path, pointers)
 	case t.Kind() == reflect.Struct:
-		for f := range t.Fields() {
-			if f.Name != "_" {
-				parts = append(parts, within(reflect.Value.Field, f.Index[0], w.partsOf(f.Type, path+"."+f.Name))...)
-			}
-		}
-	default:
-		w.textless = append(w.textless, fmt.Sprintf("%s (%s)", path, t.Kind()))
+		return fieldParts(t, func(f reflect.StructField) ([]part, error) {
+			return partsOf(f.Type, path+"."+f.Name, pointers)
+		})
 	}
-	return parts
+	return nil, errNoText(t, path)
 }
 
-// marshalerParts lists the leaves of a type that has MarshalText: its text, and each field that the method cannot see
-// because it comes from an embedded field.
-func (w *walk) marshalerParts(t reflect.Type, path string) (parts []part) {
-	if !hidesFields(t) {
-		return []part{marshal}
-	}
-	switch t.Kind() {
-	case reflect.Interface:
-		w.omitted = append(w.omitted, path+" (the type in the interface)")
-		return []part{marshal}
-	case reflect.Pointer:
-		for _, inner := range w.marshalerParts(t.Elem(), path) {
-			parts = append(parts, func(v reflect.Value) (string, error) {
-				if v.IsNil() {
-					return "", errNil(t)
-				}
-				return inner(v.Elem())
-			})
+func errNoText(t reflect.Type, path string) error {
+	return fmt.Errorf("%s (%s) has no text: use strings, integers, booleans, types that have MarshalText and "+
+		"UnmarshalText, or structs and arrays of these", path, t.Kind())
+}
+
+func elementParts(t reflect.Type, path string, pointers bool) (parts []part, err error) {
+	for i := range t.Len() {
+		inner, err := partsOf(t.Elem(), path+"[]", pointers)
+		if err != nil {
+			return nil, err
 		}
-		return parts
+		parts = append(parts, within(reflect.Value.Index, i, inner)...)
 	}
-	from := promoted.MarshalText.From(t)
+	return parts, nil
+}
+
+func fieldParts(t reflect.Type, partsOfField func(reflect.StructField) ([]part, error)) (parts []part, err error) {
 	for f := range t.Fields() {
-		var fieldParts []part
-		if f.Index[0] == from {
-			fieldParts = w.marshalerParts(f.Type, path+"."+f.Name)
-		} else if canDiffer(f) {
-			beside := walk{noPointers: true} // one may be nil, which must not fail the read, or lead back to t
-			fieldParts = beside.partsOf(f.Type, path+"."+f.Name)
-			w.omitted = slices.Concat(w.omitted, beside.textless, beside.omitted)
+		if f.Name == "_" {
+			continue
 		}
-		parts = append(parts, within(reflect.Value.Field, f.Index[0], fieldParts)...)
+		inner, err := partsOfField(f)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, within(reflectutil.Field, f.Index[0], inner)...)
 	}
-	return parts
+	return parts, nil
 }
 
 // within turns the parts of a field or an element into parts of the value that holds it at index i.
@@ -142,55 +120,3 @@ func within(step func(reflect.Value, int) reflect.Value, i int, parts []part) []
 	}
 	return parts
 }
-
-// marshals reports whether t's text starts from its MarshalText. A struct that embeds a marshaler among other fields
-// goes field by field, even if it declares its own: stored keys are named that way.
-func marshals(t reflect.Type) bool {
-	if t.Kind() == reflect.Struct && t.NumField() > 1 {
-		for f := range t.Fields() {
-			if f.Anonymous && promoted.MarshalText.In(f.Type) {
-				return false
-			}
-		}
-	}
-	if t.Kind() == reflect.Pointer {
-		return promoted.MarshalText.On(t) && marshals(t.Elem())
-	}
-	return promoted.MarshalText.On(reflect.PointerTo(t))
-}
-
-// hidesFields reports whether two values of t can differ where its MarshalText cannot see.
-func hidesFields(t reflect.Type) bool {
-	switch t.Kind() {
-	case reflect.Interface:
-		return true
-	case reflect.Pointer:
-		return hidesFields(t.Elem())
-	}
-	from := promoted.MarshalText.From(t)
-	if from < 0 {
-		return false
-	}
-	for f := range t.Fields() {
-		if f.Index[0] != from && canDiffer(f) {
-			return true
-		}
-	}
-	return hidesFields(t.Field(from).Type)
-}
-
-func canDiffer(f reflect.StructField) bool { return f.Name != "_" && f.Type.Size() > 0 }
-
-func marshal(v reflect.Value) (string, error) {
-	// Going by the address lifts reflect's ban on calling the methods of an unexported field.
-	v = reflect.NewAt(v.Type(), v.Addr().UnsafePointer())
-	if kind := v.Elem().Kind(); kind == reflect.Pointer || kind == reflect.Interface {
-		if v = v.Elem(); v.IsNil() {
-			return "", errNil(v.Type())
-		}
-	}
-	text, err := v.Interface().(encoding.TextMarshaler).MarshalText()
-	return string(text), err
-}
-
-func errNil(t reflect.Type) error { return fmt.Errorf("a nil %s has no text", t) }

@@ -2,12 +2,14 @@ package keytext_test
 
 import (
 	"encoding"
+	"log/slog"
 	"math/big"
 	"net/netip"
-	"slices"
+	"reflect"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/corral/corral/internal/keytext"
@@ -15,9 +17,9 @@ import (
 
 func textOf[K comparable](t testing.TB, key K) string {
 	t.Helper()
-	text, omitted, err := keytext.For[K]()
-	if err != nil || omitted != nil {
-		t.Fatal(err, omitted)
+	text, err := keytext.For[K]()
+	if err != nil {
+		t.Fatal(err)
 	}
 	s, err := text(key)
 	if err != nil {
@@ -77,6 +79,16 @@ type (
 func (m member) MarshalText() ([]byte, error) { return []byte("member of " + m.tenant), nil }
 func (s seller) MarshalText() ([]byte, error) { return []byte("seller in " + s.shop), nil }
 
+func (m *member) UnmarshalText(text []byte) error {
+	m.tenant = strings.TrimPrefix(string(text), "member of ")
+	return nil
+}
+
+func (s *seller) UnmarshalText(text []byte) error {
+	s.shop = strings.TrimPrefix(string(text), "seller in ")
+	return nil
+}
+
 func TestFieldsBesideAnEmbeddedMarshalerAreInTheText(t *testing.T) {
 	v := visitor{netip.IPv6Loopback(), "a,b"}
 	for shape, got := range map[string]string{
@@ -91,10 +103,6 @@ func TestFieldsBesideAnEmbeddedMarshalerAreInTheText(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", shape, got, want)
 		}
 	}
-	text, _, _ := keytext.For[struct{ *visitor }]()
-	if _, err := text(struct{ *visitor }{}); err == nil || !strings.Contains(err.Error(), "nil") {
-		t.Errorf("a nil pointer gave %v", err)
-	}
 }
 
 // Stores hold values under these texts.
@@ -105,28 +113,23 @@ func TestKeysThatAMarshalerTellsApartKeepTheirText(t *testing.T) {
 		kind struct{}
 	}
 	addr := netip.IPv6Loopback()
+	now := time.Now() // with a monotonic reading, which its text does not have
 	for _, c := range [][2]string{
 		{textOf(t, struct{ netip.Addr }{addr}), "::1"},
 		{textOf(t, struct{ marked }{marked{Addr: addr, kind: struct{}{}}}), "::1"},
-		{textOf(t, struct{ *big.Int }{}), "<nil>"},
-		{textOf(t, member{visitor{addr, "a"}}), "member of a"},
-		{textOf(t, struct{ seller }{seller{addr, "a"}}), "seller in a"},
+		{textOf(t, struct{ *big.Int }{big.NewInt(0)}), "0"},
+		{textOf(t, member{visitor{tenant: "a"}}), "member of a"},
+		{textOf(t, struct{ seller }{seller{shop: "a"}}), "seller in a"},
+		{textOf(t, netip.MustParseAddr("fe80::1%eth0")), "fe80::1%eth0"},
+		{textOf(t, netip.Addr{}), `""`},
+		{textOf(t, time.Date(2026, 1, 2, 0, 0, 0, 0, time.FixedZone("EST", -5*3600))), "2026-01-02T00:00:00-05:00"},
+		{textOf(t, now), now.Format(time.RFC3339Nano)},
+		{textOf(t, slog.LevelWarn), "WARN"},
 		{textOf(t, seller{addr, "a"}), "::1,a"},
 	} {
 		if got, want := c[0], c[1]; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
-	}
-}
-
-func wantOmitted[K comparable](t *testing.T, key K, wantText string, want ...string) {
-	t.Helper()
-	text, omitted, err := keytext.For[K]()
-	if err != nil || !slices.Equal(omitted, want) {
-		t.Fatalf("got %q, %v, want %q", omitted, err, want)
-	}
-	if got, err := text(key); err != nil || got != wantText {
-		t.Errorf("got %s, %v, want %s", got, err, wantText)
 	}
 }
 
@@ -136,31 +139,118 @@ type (
 		next *route
 	}
 	route struct{ hop }
+
+	oneWay   int    // has no UnmarshalText
+	redacted string // hides itself
+	folded   string // loses its case
 )
 
-func TestPartWithoutTextBesideAnEmbeddedMarshalerIsNamed(t *testing.T) {
+func (oneWay) MarshalText() ([]byte, error)   { return []byte("one"), nil }
+func (redacted) MarshalText() ([]byte, error) { return []byte("***"), nil }
+func (f folded) MarshalText() ([]byte, error) { return []byte(strings.ToLower(string(f))), nil }
+
+func (r *redacted) UnmarshalText(text []byte) error {
+	*r = redacted(text)
+	return nil
+}
+
+func (f *folded) UnmarshalText(text []byte) error {
+	*f = folded(text)
+	return nil
+}
+
+func typeError[K comparable]() error {
+	_, err := keytext.For[K]()
+	return err
+}
+
+func TestTypeThatCouldGiveTwoKeysOneTextIsRefused(t *testing.T) {
 	type located struct {
 		netip.Addr
-		at   [2]float64
-		city string
+		at [2]float64
 	}
 	type place struct{ located }
 	type dynamic struct{ encoding.TextMarshaler }
-	addr := netip.IPv6Loopback()
-	wantOmitted(t, place{located{addr, [2]float64{}, "x"}}, "::1,x", "keytext_test.place.located.at[] (float64)")
-	wantOmitted(t, dynamic{addr}, "::1", "keytext_test.dynamic.TextMarshaler (the type in the interface)")
-	wantOmitted(t, route{hop{addr, nil}}, "::1", "keytext_test.route.hop.next (ptr)")
-}
-
-func TestTypeWithoutTextIsRefused(t *testing.T) {
-	_, _, float := keytext.For[[1]struct{ x float32 }]()
-	_, _, pointer := keytext.For[*int]()
-	_, _, dynamic := keytext.For[any]()
-	text, _, _ := keytext.For[*big.Int]()
-	_, none := text(nil)
-	for want, err := range map[string]error{"[].x (float32)": float, "*int": pointer, "interface": dynamic, "nil": none} {
+	for want, err := range map[string]error{
+		"[].x (float32)":                   typeError[[1]struct{ x float32 }](),
+		"*int (ptr)":                       typeError[*int](),
+		"(interface)":                      typeError[any](),
+		"place.located.at[] (float64)":     typeError[place](),
+		"dynamic.TextMarshaler (interface": typeError[dynamic](),
+		"route.hop.next (ptr)":             typeError[route](),
+		"oneWay has MarshalText but no":    typeError[oneWay](),
+		".kind (keytext_test.oneWay) has":  typeError[struct{ kind oneWay }](),
+	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error that names %s", err, want)
+		}
+	}
+}
+
+func keyError[K comparable](t *testing.T, key K) error {
+	t.Helper()
+	text, err := keytext.For[K]()
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = text(key)
+	return err
+}
+
+func TestKeyThatItsTextDoesNotGiveBackIsRefused(t *testing.T) {
+	type session struct{ token redacted }
+	const secret = "Hunter2"
+	for want, err := range map[string]error{
+		"text of keytext_test.redacted may":     keyError(t, redacted(secret)),
+		"session.token (keytext_test.redacted)": keyError(t, session{secret}),
+		"text of keytext_test.folded may":       keyError(t, folded(secret)),
+		"text of keytext_test.member may":       keyError(t, member{visitor{netip.IPv6Loopback(), secret}}),
+		"a nil *big.Int":                        keyError(t, (*big.Int)(nil)),
+		".Int (*big.Int) has no text":           keyError(t, struct{ *big.Int }{}),
+		".visitor (*keytext_test.visitor)":      keyError(t, struct{ *visitor }{}),
+	} {
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
+			t.Errorf("got %v, want an error that names %s and has nothing of the key", err, want)
+		}
+	}
+}
+
+func layoutOf[K any]() string { return keytext.Layout(reflect.TypeFor[K]()) }
+
+func TestLayoutChangesWithTheNamesAndTheOrderOfFields(t *testing.T) {
+	seen := map[string]int{}
+	for i, layout := range []string{
+		layoutOf[int](),
+		layoutOf[struct{ Tenant int }](),
+		layoutOf[struct{ User int }](),
+		layoutOf[struct{ Tenant, User int }](),
+		layoutOf[struct{ User, Tenant int }](),
+		layoutOf[struct{ Of struct{ Tenant, User int } }](),
+		layoutOf[struct{ Of struct{ User, Tenant int } }](),
+		layoutOf[[2]struct{ a, b int }](),
+		layoutOf[[2]struct{ b, a int }](),
+		layoutOf[member](),
+		layoutOf[route](),
+	} {
+		if j, ok := seen[layout]; ok {
+			t.Errorf("types %d and %d have one layout", j, i)
+		}
+		seen[layout] = i
+	}
+}
+
+// Stores hold values under these layouts.
+func TestLayouts(t *testing.T) {
+	for _, c := range [][2]string{
+		{layoutOf[string](), ""},
+		{layoutOf[[16]byte](), ""},
+		{layoutOf[time.Time](), ""},
+		{layoutOf[netip.Prefix](), ""},
+		{layoutOf[pair](), "6f32e93027a8"},
+		{layoutOf[struct{ a, _, B int }](), "6f32e93027a8"},
+	} {
+		if got, want := c[0], c[1]; got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

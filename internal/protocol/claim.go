@@ -21,7 +21,7 @@ type Fence struct {
 }
 
 // FenceOf returns the fence of e as a version sees it.
-func FenceOf(e *record.Entry, version string) Fence {
+func FenceOf(e *record.Entry, version record.Version) Fence {
 	return Fence{e.Era, e.Expires, e.ValueID(version)}
 }
 
@@ -29,7 +29,7 @@ func FenceOf(e *record.Entry, version string) Fence {
 type Claim struct {
 	Record storeclient.Item // the key's record as last seen, or why the last call failed
 
-	Version string
+	Version record.Version
 	Token   uint64 // names the load: its lease, and then its value
 	Leased  bool   // whether it takes the lease; without it, the load is fenced but keeps nobody out
 	Refresh bool   // its result replaces the values of every version, and is announced as a Set is
@@ -171,7 +171,7 @@ func (ns *Namespace) Commit(held []Claim) []Claim {
 			return false
 		}
 		e, _ := record.ParseEntry(c.Record.Value)
-		if e.Displace(c.Version) {
+		if e.Displace(c.Version.Name) {
 			c.Record.Err = nil
 		}
 		return c.Record.Err == nil
@@ -200,7 +200,7 @@ func (ns *Namespace) commit(claims []Claim, displace bool, want func(*Claim) boo
 			return store.Swap{}, false
 		}
 		if displace {
-			e.Displace(c.Version)
+			e.Displace(c.Version.Name)
 		}
 		swap := entrySwap(&e, clock.Wall(), c.Result == nil || len(c.Result.Data) == 0)
 		if c.Refresh && c.Result != nil {

@@ -114,17 +114,18 @@ func (ns *Namespace) Set(ctx context.Context, key string, v *record.Value) error
 	}
 	var rounds int
 	var era record.Era
+	version := record.Version{Name: v.Version}
 	ns.client.Get(ctx, item)
 	ns.client.Update(ctx, []*storeclient.Item{item}, storeclient.Change{
 		Placeholder: placeholder(false),
 		Swap: func(_ int, current []byte) (store.Swap, bool) {
 			now, old := clock.Wall(), entryOf(current)
-			if rounds++; old.ValueID(v.Version) == v.ID || rounds > maxConflicts &&
+			if rounds++; old.ValueID(version) == v.ID || rounds > maxConflicts &&
 				old.Era != era && old.InvalidatedAt != 0 {
 				return store.Swap{}, false
 			}
 			era = old.Era
-			if replaced := old.Value(v.Version); replaced != nil {
+			if replaced := old.Value(version); replaced != nil {
 				v.Delta = replaced.Delta
 			}
 			e := record.Entry{Era: record.NewEra(), InvalidatedAt: dateAfter(old.InvalidatedAt, now)}

@@ -194,18 +194,32 @@ func (v *Value) fields(c *coder) {
 	text(c, &v.Data)
 }
 
+// A Version says which value of an entry is a node's.
+type Version struct {
+	Name string // of the values that it writes
+
+	// Earlier is the name under which an earlier release stored the same values, or "". The node reads such a value for
+	// as long as the entry has none of its own.
+	Earlier string
+}
+
 // Value returns the value of a version, or nil.
-func (e *Entry) Value(version string) *Value {
+func (e *Entry) Value(version Version) *Value {
+	var earlier *Value
 	for i := range e.Values {
-		if e.Values[i].Version == version {
-			return &e.Values[i]
+		v := &e.Values[i]
+		if v.Version == version.Name {
+			return v
+		}
+		if version.Earlier != "" && v.Version == version.Earlier {
+			earlier = v
 		}
 	}
-	return nil
+	return earlier
 }
 
 // ValueID returns the ID of a version's value, or 0.
-func (e *Entry) ValueID(version string) uint64 {
+func (e *Entry) ValueID(version Version) uint64 {
 	if v := e.Value(version); v != nil {
 		return v.ID
 	}

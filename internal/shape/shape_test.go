@@ -8,9 +8,12 @@ import (
 	"github.com/corral/corral/internal/shape"
 )
 
-func of[T any]() string { return shape.Of(reflect.TypeFor[T]()) }
+func of[T any]() string {
+	text, _ := shape.Of(reflect.TypeFor[T]())
+	return text
+}
 
-func TestShapeChangesWithWhatAnEncoderSees(t *testing.T) {
+func TestShapeChangesWithExportedFields(t *testing.T) {
 	type tree struct{ Kids []*tree }
 	type inner struct{ A int }
 	seen := map[string]int{}

@@ -2,27 +2,31 @@ package codectest
 
 import (
 	"context"
-	"encoding/json"
 	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/apipb"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/codec/protocodec"
 	"github.com/corral/corral/codec/zstdcodec"
-	"github.com/corral/corral/internal/roundtrip"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store/memstore"
 )
 
 func TestNodesWithDifferentCodecsKeepTheirOwnValues(t *testing.T) {
-	s, wire, loads := memstore.New(), protocodec.New[*apipb.Api](), 0
+	wire := protocodec.New[*apipb.Api]()
+	wantOwnValues(t, corral.JSON[*apipb.Api](), wire, zstdcodec.Wrap(wire))
+	wantOwnValues(t, corral.JSON[*apipb.Api](), corral.CBOR[*apipb.Api](), zstdcodec.Wrap(corral.CBOR[*apipb.Api]()))
+}
+
+// wantOwnValues takes as many codecs as a record has room for.
+func wantOwnValues(t *testing.T, codecs ...corral.Codec[*apipb.Api]) {
+	s, loads := memstore.New(), 0
 	var fleet []*corral.Cache[string, *apipb.Api]
-	for _, codec := range []corral.Codec[*apipb.Api]{corral.JSON[*apipb.Api](), wire, zstdcodec.Wrap(wire)} {
+	for _, codec := range codecs {
 		c, err := corral.New(corral.Options[string, *apipb.Api]{Name: "test", TTL: time.Hour, Store: s, Codec: codec})
 		testserver.Must(t, err)
 		defer c.Close()
@@ -42,17 +46,5 @@ func TestNodesWithDifferentCodecsKeepTheirOwnValues(t *testing.T) {
 	}
 	if loads != len(fleet) {
 		t.Errorf("%d loads, want one for each codec", loads)
-	}
-}
-
-func TestAMessageThatComesBackFromJSONIsNotReported(t *testing.T) {
-	before := durationpb.New(time.Second)
-	_ = before.String() // which fills in its unexported state
-	data, err := json.Marshal(before)
-	testserver.Must(t, err)
-	var after *durationpb.Duration
-	testserver.Must(t, json.Unmarshal(data, &after))
-	if changes := roundtrip.Changes(&before, &after); len(changes) > 0 {
-		t.Errorf("got %q, want no changes", changes)
 	}
 }

@@ -1,2 +1,3 @@
-// Package codectest checks the codecs together, which their own modules could not do without requiring each other.
+// Package codectest checks the codecs together, and on the types of other libraries, which their own modules could not
+// do without requiring those.
 package codectest

@@ -118,10 +118,11 @@ func (f *Fleet) valueOf(q protocol.Query, inv protocol.Invalidations, head recor
 	}
 	out := Value{
 		Version: v.Version, NotFound: v.NotFound, Bytes: len(v.Data), Data: append([]byte{}, v.Data...),
-		Preview: fmt.Sprintf("%.*s", previewLen, v.Data), Tags: append([]string{}, v.Tags...),
+		Decoded: diagnosticOf(v.Data), Tags: append([]string{}, v.Tags...),
 		Age: Duration(now - v.At), FreshLeft: Duration(left), Delta: Duration(v.Delta),
 		TTL: Duration(v.TTL), StaleFor: Duration(v.StaleFor), StaleIfError: Duration(v.StaleIfError),
 	}
+	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
 	switch {
 	case inv.Deleted:
 		out.State, out.FreshLeft = Deleted, 0

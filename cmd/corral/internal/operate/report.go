@@ -73,9 +73,18 @@ type Value struct {
 	Bytes        int      `json:"bytes"`
 	Preview      string   `json:"preview"`
 	Data         []byte   `json:"data_base64"`
+	Decoded      string   `json:"decoded,omitempty"` // under the default codec
 
 	Response *Response `json:"response,omitempty"` // of an httpcache
 	Note     string    `json:"note,omitempty"`     // why a value of an httpcache has no Response
+}
+
+// readable returns the whole value as text.
+func (v *Value) readable() string {
+	if v.Decoded != "" {
+		return v.Decoded
+	}
+	return string(v.Data)
 }
 
 // A State says what a node would do with a value.
@@ -230,7 +239,7 @@ func (b *block) value(v Value) {
 		b.line("    note", "%s", keytext.String(v.Note))
 	}
 	b.line("    bytes", "%s", humanize.Comma(int64(v.Bytes)))
-	if len(v.Preview) < v.Bytes {
+	if len(v.Preview) < len(v.readable()) {
 		b.line("    starts", "%s", keytext.String(v.Preview))
 	} else {
 		b.line("    value", "%s", keytext.String(v.Preview))

@@ -1,4 +1,4 @@
-package promoted_test
+package keytext
 
 import (
 	"encoding"
@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"reflect"
 	"testing"
-
-	"github.com/corral/corral/internal/promoted"
 )
 
 // tiny's method is small enough to be inlined at the first instruction of its callers.
@@ -48,7 +46,7 @@ func (declaresGeneric[T]) MarshalText() ([]byte, error)           { return nil, 
 func (*declaresGenericOnPointer[T]) MarshalText() ([]byte, error) { return nil, nil }
 
 // The answers rest on how the compiler marks its wrappers, and keys' texts rest on them. Run this on each new Go.
-func TestFromNamesTheFieldThatGivesTheMethod(t *testing.T) {
+func TestPromotedFromNamesTheFieldThatGivesTheMethod(t *testing.T) {
 	for _, c := range []struct {
 		value any
 		want  int
@@ -60,7 +58,7 @@ func TestFromNamesTheFieldThatGivesTheMethod(t *testing.T) {
 		{declaresGeneric[int]{}, -1}, {declaresGenericOnPointer[string]{}, -1},
 		{ambiguous{}, -1}, {netip.Addr{}, -1}, {0, -1},
 	} {
-		if got := promoted.MarshalText.From(reflect.TypeOf(c.value)); got != c.want {
+		if got := promotedFrom(reflect.TypeOf(c.value)); got != c.want {
 			t.Errorf("%T: got %d, want %d", c.value, got, c.want)
 		}
 	}
