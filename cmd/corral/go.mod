@@ -13,8 +13,8 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/schollz/progressbar/v3 v3.19.1
-	github.com/corral/corral v0.0.0-20261230112136-037535856653
-	github.com/corral/corral/corralotel v0.0.0-20261230112136-037535856653
+	github.com/corral/corral v0.0.0-20261231042157-176e63028b69
+	github.com/corral/corral/corralotel v0.0.0-20261231042157-176e63028b69
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
 	go.opentelemetry.io/otel/metric v1.48.0
@@ -25,6 +25,8 @@ require (
 	golang.org/x/text v0.43.0
 	gonum.org/v1/plot v0.17.0
 )
+
+require github.com/x448/float16 v0.8.4 // indirect
 
 require (
 	codeberg.org/go-fonts/liberation v0.5.0 // indirect
