@@ -110,8 +110,8 @@ func TestValueThatIsTooLargeIsALoggedMiss(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
 		s := memstore.New()
-		raw := open(t, corral.Options[string, []byte]{Store: s, Version: "1"})
-		must(0, raw.Set(t.Context(), "k", zeros(1<<30)))
+		raw := open(t, corral.Options[string, string]{Store: s, Version: "1"})
+		must(0, raw.Set(t.Context(), "k", string(zeros(1<<30))))
 
 		c := open(t, corral.Options[string, string]{
 			Store: s, Version: "1", Codec: codec, Logger: slog.New(slog.NewTextHandler(&log, nil)),
@@ -141,18 +141,25 @@ func TestMaxBytesCountsAValueBeforeCompression(t *testing.T) {
 	})
 }
 
-func TestValueThatJSONChangesIsLoggedThroughTheWrapper(t *testing.T) {
-	type row struct{ price int }
-	synctest.Test(t, func(t *testing.T) {
-		var log bytes.Buffer
-		c := open(t, corral.Options[string, row]{
-			Store: memstore.New(), Codec: zstdcodec.Wrap(corral.JSON[row]()), Logger: slog.New(slog.NewTextHandler(&log, nil)),
-		})
-		must(0, c.Set(t.Context(), "k", row{price: 1}))
-		if synctest.Wait(); !strings.Contains(log.String(), ".price") {
-			t.Errorf("logged %q", &log)
+func TestDefaultCodecKeepsItsPromisesThroughTheWrapper(t *testing.T) {
+	type row struct{ prices []int }
+	c := open(t, corral.Options[string, row]{Store: memstore.New(), Codec: zstdcodec.Wrap[row](nil)})
+	must(0, c.Set(t.Context(), "k", row{make([]int, 1000)}))
+	for range 2 {
+		got := must(c.Get(t.Context(), "k", nil))
+		if len(got.prices) != 1000 || got.prices[0] != 0 {
+			t.Fatalf("got %v", got)
 		}
+		got.prices[0]++
+	}
+
+	type job struct{ run func() }
+	_, err := corral.New(corral.Options[string, job]{
+		Name: "jobs", TTL: time.Hour, Store: memstore.New(), Codec: zstdcodec.Wrap(corral.CBOR[job]()),
 	})
+	if err == nil || !strings.Contains(err.Error(), "job.run cannot be stored") {
+		t.Errorf("New gave %v for a %T", err, job{run: nil})
+	}
 }
 
 // Strings are the hard case: a node that does not compress would take a frame for the value, with no error.

@@ -252,10 +252,10 @@ func wantError(t *testing.T, err error, want string) {
 }
 
 func TestTypeThatCannotBeStoredIsRefusedByItsField(t *testing.T) {
-	type item struct{ done chan int }
+	type item struct{ Done chan int }
 	type order struct{ Items map[string][]*item }
 	for want, codec := range map[string]*Codec{
-		"cbor.order.Items[][].done cannot be stored: it is a chan": codecFor[*order](),
+		"cbor.order.Items[][].Done cannot be stored: it is a chan": codecFor[*order](),
 
 		`.F cannot be stored: it is a func; tag the field corral:"-"`: codecFor[struct{ F func() }](),
 

@@ -59,7 +59,7 @@ func FuzzUnmarshal(f *testing.F) {
 func TestBytesThatEndEarlyOrLateAreRefused(t *testing.T) {
 	codec := codecFor[everything]()
 	data := marshal(t, newEverything(t))
-	for length := range len(data) {
+	for length := range data {
 		if codec.Unmarshal(data[:length], new(everything)) == nil {
 			t.Fatalf("the first %d bytes of %d were accepted", length, len(data))
 		}

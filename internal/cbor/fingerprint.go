@@ -61,7 +61,7 @@ func (c *Codec) HasStructs() bool {
 	return c.anyPlan(func(p *plan) bool { return p.t.Kind() == reflect.Struct })
 }
 
-// HasOpaqueMessages reports whether the type has a protobuf message whose exported fields do not show all that it holds.
+// HasOpaqueMessages reports whether the type has a protobuf message that holds more than its exported fields.
 func (c *Codec) HasOpaqueMessages() bool {
 	return c.anyPlan(func(p *plan) bool { return p.form == formMessage })
 }

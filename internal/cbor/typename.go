@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// A dynamicType is a type that an interface can carry: one of basicTypes, or pointers, slices, arrays and maps of those.
+// A dynamicType is a type that an interface can carry: basicTypes, and pointers, slices, arrays and maps of those.
 type dynamicType struct {
 	name string // as in Go
 	plan *plan

@@ -136,7 +136,7 @@ func TestKeysThatAMarshalerTellsApartKeepTheirText(t *testing.T) {
 type (
 	hop struct {
 		netip.Addr
-		next *route
+		Next *route
 	}
 	route struct{ hop }
 
@@ -167,7 +167,7 @@ func typeError[K comparable]() error {
 func TestTypeThatCouldGiveTwoKeysOneTextIsRefused(t *testing.T) {
 	type located struct {
 		netip.Addr
-		at [2]float64
+		At [2]float64
 	}
 	type place struct{ located }
 	type dynamic struct{ encoding.TextMarshaler }
@@ -175,9 +175,9 @@ func TestTypeThatCouldGiveTwoKeysOneTextIsRefused(t *testing.T) {
 		"[].x (float32)":                   typeError[[1]struct{ x float32 }](),
 		"*int (ptr)":                       typeError[*int](),
 		"(interface)":                      typeError[any](),
-		"place.located.at[] (float64)":     typeError[place](),
+		"place.located.At[] (float64)":     typeError[place](),
 		"dynamic.TextMarshaler (interface": typeError[dynamic](),
-		"route.hop.next (ptr)":             typeError[route](),
+		"route.hop.Next (ptr)":             typeError[route](),
 		"oneWay has MarshalText but no":    typeError[oneWay](),
 		".kind (keytext_test.oneWay) has":  typeError[struct{ kind oneWay }](),
 	} {

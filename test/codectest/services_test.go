@@ -130,6 +130,7 @@ func newEntUser(config entConfig) *entUser {
 func TestTypesThatServicesHaveComeBackEqual(t *testing.T) {
 	id := uuid.MustParse("0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b")
 	noon := time.Date(2026, 1, 15, 12, 0, 0, 5, must(time.LoadLocation("America/New_York")))
+	endpoint := netip.MustParseAddrPort("10.0.0.1:80")
 	huge := new(big.Int).Lsh(big.NewInt(-3), 200)
 	model := gorm.Model{ID: 1, CreatedAt: noon, UpdatedAt: noon.UTC(), DeletedAt: gorm.DeletedAt{Time: noon, Valid: true}}
 	for name, test := range map[string]func(*testing.T){
@@ -139,7 +140,7 @@ func TestTypesThatServicesHaveComeBackEqual(t *testing.T) {
 		"big.Rat":      comesBack(big.NewRat(1, 3)),
 		"big.Float":    comesBack(new(big.Float).SetPrec(100).SetFloat64(0.1)),
 		"uuid":         comesBack(map[uuid.UUID]uuid.NullUUID{id: {UUID: id, Valid: true}, {}: {}}),
-		"netip":        comesBack(map[netip.Addr]netip.AddrPort{netip.IPv6Loopback(): netip.MustParseAddrPort("10.0.0.1:80")}),
+		"netip":        comesBack(map[netip.Addr]netip.AddrPort{netip.IPv6Loopback(): endpoint}),
 		"net":          comesBack(net.IPNet{IP: net.IP{10, 0, 0, 1}, Mask: net.CIDRMask(8, 32)}),
 		"url.URL":      comesBack(*must(url.Parse("https://user:pass@example.com/a%2Fb?q=1#top"))),
 		"http.Header":  comesBack(http.Header{"Vary": {"Cookie"}, "Empty": {}, "Nil": nil}),
@@ -219,12 +220,12 @@ func wantErrors(t *testing.T, errs map[string]error) {
 
 func TestTypesThatCannotBeStoredAreRefusedByTheirField(t *testing.T) {
 	type withDB struct{ DB *gorm.DB }
-	type withMap struct{ seen sync.Map }
+	type withMap struct{ Seen sync.Map }
 	friendly := newEntUser(entConfig{})
 	friendly.Edges.Friends[0].Edges.Friends = []*entUser{friendly}
 	wantErrors(t, map[string]error{
 		"withDB.DB.":      refusedByNew[withDB](nil),
-		"withMap.seen.":   refusedByNew[*withMap](nil),
+		"withMap.Seen.":   refusedByNew[*withMap](nil),
 		"holds a uuid.UU": refusedBySet(t, map[string]any{"id": uuid.UUID{}}),
 		"entUser.Edges.Friends[].Edges.Friends[] cannot be stored: it leads back": refusedBySet(t, friendly),
 	})
