@@ -199,9 +199,130 @@ func TestSplitFitsInOneLoadTimeout(t *testing.T) {
 		o, began := slowOrigin(), time.Now()
 		c := r.node(options{LoadMany: o.picky, LoadTimeout: 1100 * ms, BatchWindow: -1})
 		equal(r, "good keys lost", r.goodKeysLost(c, withBadKeys(16, 15)), 7)
-		equal(r, "time", time.Since(began), 1100*ms)
-		r.wantBatches(o, 4, 8, 8, 16)
+		equal(r, "time, with no call begun that would not fit", time.Since(began), 900*ms)
+		r.wantBatches(o, 8, 8, 16)
+
+		time.AfterFunc(loadTime+ms, func() { o.set(time.Hour, nil) })
+		equal(r, "good keys lost in a half that hangs", r.goodKeysLost(c, append(numbers(0, 15), "bad")), 7)
+		equal(r, "time of that split", time.Since(began), (900+1100)*ms)
 	})
+}
+
+// batchOf returns n good keys that no other round has.
+func batchOf(round, n int) []string { return numbers(round*n, (round+1)*n) }
+
+func TestOriginThatFailsSlowlyGetsTwoMoreCallsAPause(t *testing.T) {
+	for delay, most := range map[time.Duration]int{time.Second: 2 * 4, 4 * time.Second: 0} {
+		onMemstore(t, 0, func(r rig) {
+			o := &origin{delay: delay, err: errOrigin}
+			c := r.node(options{LoadMany: o.loadMany, LoadTimeout: 10 * time.Second})
+			var readers sync.WaitGroup
+			for round := range 100 {
+				readers.Go(func() {
+					if _, err := c.GetMany(r.Context(), batchOf(round, 4), nil); !errors.Is(err, errOrigin) {
+						r.Errorf("got %v, want the origin's error", err)
+					}
+				})
+				time.Sleep(200 * ms)
+			}
+			readers.Wait()
+			calls, _ := o.counts()
+			r.atMost("further calls in 20 s", calls-100, most)
+		})
+	}
+}
+
+func TestKeysThatFailedLongAgoDoNotHideAnOutage(t *testing.T) {
+	everywhere(t, func(r rig) {
+		o := &origin{delay: ms, err: errOrigin}
+		c := r.node(options{LoadMany: o.loadMany})
+		readAll := func() {
+			for round := range 50 {
+				r.goodKeysLost(c, batchOf(round, 4))
+			}
+		}
+		readAll()
+		o.set(ms, nil)
+		pass(time.Hour)
+		equal(r, "good keys lost", r.goodKeysLost(c, []string{"other"}), 0)
+		o.set(ms, errOrigin)
+		r.atMost("calls in the second outage", o.calls(readAll), 50+6+2)
+	})
+}
+
+func TestManyBadKeysThatAreMendedShareCallsAtOnce(t *testing.T) {
+	onMemstore(t, 0, func(r rig) {
+		var mended atomic.Bool
+		o := &origin{}
+		c := r.node(options{LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
+			if mended.Load() {
+				return o.loadMany(ctx, keys)
+			}
+			return o.picky(ctx, keys)
+		}})
+		var bad []string
+		for round := range 100 {
+			bad = append(bad, fmt.Sprint("bad", round))
+			equal(r, "good keys lost", r.goodKeysLost(c, append(batchOf(round, 3), bad[round])), 0)
+		}
+		mended.Store(true)
+		r.atMost("calls", o.calls(func() { r.goodKeysLost(c, bad) }), 1+16)
+	})
+}
+
+func TestPauseEndsOnceTheOriginIsSeenToBeWell(t *testing.T) {
+	everywhere(t, func(r rig) {
+		c := r.node(options{LoadMany: (&origin{delay: ms}).picky})
+		r.goodKeysLost(c, withBadKeys(2, 0, 1))
+		for round := range 8 {
+			r.goodKeysLost(c, batchOf(round, 1))
+		}
+		equal(r, "good keys lost", r.goodKeysLost(c, append(batchOf(1, 20), "bad and new")), 0)
+	})
+}
+
+func TestSplitEndsWhenTheOriginAsksForRest(t *testing.T) {
+	everywhere(t, func(r rig) {
+		o := &origin{}
+		c := r.node(options{LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
+			defer o.set(0, corral.RetryAfter(errOrigin, time.Minute))
+			return o.picky(ctx, keys)
+		}})
+		equal(r, "calls", o.calls(func() { r.goodKeysLost(c, withBadKeys(8, 7)) }), 2)
+	})
+}
+
+func TestBadKeyOfAnotherCacheFailsAlone(t *testing.T) {
+	everywhere(t, func(r rig) {
+		inner := r.node(options{Name: "inner", LoadMany: (&origin{delay: ms}).picky})
+		outer := r.node(options{LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
+			return inner.GetMany(ctx, keys, nil)
+		}})
+		for round := range 10 {
+			equal(r, "good keys lost", r.goodKeysLost(outer, append(batchOf(round, 20), "bad")), 0)
+			pass(time.Second)
+		}
+	})
+}
+
+// The methods of these errors panic for a nil pointer.
+type (
+	statusError struct{ code int }
+	listError   struct{ parts []error }
+)
+
+func (e *statusError) Error() string { return fmt.Sprint(e.code) }
+func (e *statusError) Timeout() bool { return e.code == 504 }
+func (e *listError) Error() string   { return fmt.Sprint(e.parts) }
+func (e *listError) Errors() []error { return e.parts }
+
+func TestErrorThatIsANilPointerOnlyFailsItsLoad(t *testing.T) {
+	for _, loadErr := range []error{(*statusError)(nil), (*listError)(nil)} {
+		everywhere(t, func(r rig) {
+			c := r.node(options{LoadMany: (&origin{err: loadErr}).loadMany})
+			equal(r, "keys lost", r.goodKeysLost(c, keysOf(2)), 2)
+		})
+	}
 }
 
 func TestNoBatchIsSplitForFiveSecondsAfterBothHalvesFailed(t *testing.T) {

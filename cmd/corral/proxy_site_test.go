@@ -388,7 +388,8 @@ func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
 	}
 	f.proxies[0].wantPeakUnder(t, 400_000_000)
 	_, metrics := f.admin(t, 0, "/metrics", nil)
-	if !regexp.MustCompile(`reason="buffer-full"} 9\d\d\n`).MatchString(metrics) {
+	// A few bodies may be kept, or none: those that were given up hold their room until their clients have read them.
+	if !regexp.MustCompile(`reason="buffer-full"} (9\d\d|1000)\n`).MatchString(metrics) {
 		t.Errorf("the bodies that found no room were not counted: %s",
 			regexp.MustCompile(`.*buffer-full.*`).FindString(metrics))
 	}

@@ -58,8 +58,7 @@ func (r *run) nextFailure(f record.Failure, err error) record.Failure {
 	return f.Next(r.ended, publicText(err), wait, r.backoffDraw)
 }
 
-// rememberFailures keeps the run's errors: their text for the callers on this node who meet their back-offs, and their
-// time for the next split.
+// rememberFailures keeps the text of the run's errors, for the callers on this node who meet their back-offs.
 func (n *Node) rememberFailures(r *run) {
 	for _, a := range r.attempts {
 		if !isOriginFailure(a.err) {

@@ -10,6 +10,8 @@ import (
 
 // Parts returns the errors that err itself wraps or joins.
 func Parts(err error) []error {
+	defer func() { _ = recover() }() // these methods may be those of a nil pointer
+
 	var parts []error
 	switch e := err.(type) { //nolint:errorlint // one step of unwrapping
 	case interface{ Unwrap() []error }:

@@ -59,9 +59,10 @@ func (n *Node) load(attempts []attempt, slot *limit.Slot, queued time.Duration) 
 
 	slot.Keep()
 	whole := n.runLoader(batch, slices.Clone(attempts), slot, queued)
+	keysToBlame := n.noteCall(whole)
 	unsettled := []*run{whole}
 	if whole.mayHaveBadKey {
-		unsettled = n.splitBatch(whole, slot)
+		unsettled = n.splitBatch(whole, slot, keysToBlame)
 	}
 	slot.Drop()
 	for _, r := range unsettled {
@@ -113,9 +114,6 @@ func (n *Node) runLoader(batch *claimed, attempts []attempt, slot *limit.Slot, q
 
 // settle makes a run's results and errors those of its keys.
 func (n *Node) settle(r *run) {
-	if r.err == nil && n.gathers(r.attempts[0].flight.job) {
-		n.noteSuccess(r)
-	}
 	n.reportFailures(r)
 	n.rememberFailures(r)
 	n.inherit(r)
@@ -196,13 +194,13 @@ func (n *Node) callLoader(ctx context.Context, c *call, loader Loader, deadline 
 
 	returned := make(chan output, 1)
 	go func() {
-		out, outcome := output{err: errGoexit}, limit.Failed
+		out := output{err: errGoexit, mayHaveBadKey: true} // unless it returns
+		outcome := limit.Failed
 		defer func() {
 			if r := recover(); r != nil {
 				out.err = n.asFailure(panicError(r, "a load"))
 				n.log.Trouble("corral: a load panicked", "panic", r, "stack", string(debug.Stack()))
 			}
-			out.mayHaveBadKey = c.loadMany && ctx.Err() == nil && keyCouldCause(out.err)
 			detach()
 			out.ended = n.clock.Now()
 			c.slot.Release(outcome) // only now, even past the deadline: the origin is at work until the loader returns
@@ -226,6 +224,7 @@ func (n *Node) callLoader(ctx context.Context, c *call, loader Loader, deadline 
 				"keys", len(result.Unasked), "key", result.Unasked[0])
 		}
 		out.err = n.asFailure(err)
+		out.mayHaveBadKey = c.loadMany && ctx.Err() == nil && keyCouldCause(out.err)
 	}()
 
 	select {

@@ -15,22 +15,25 @@ import (
 // so with more calls, so it must also tell a bad key from an origin that is down.
 
 const (
-	// splitPause is how long a node splits no batch after it has given up on one.
-	splitPause = 5 * time.Second
+	// splitPause is how long a node splits no batch after it has given up on one. It ends sooner once so many calls in a
+	// row have succeeded.
+	splitPause          = 5 * time.Second
+	successesToEndPause = 8
 
 	// maxBadInBatch is how many bad keys one split looks for. It bounds the calls to an origin that fails at random, or
 	// that goes down during the split.
 	maxBadInBatch = 4
 
-	// maxBadKeys bounds splits.badKeys. A key that is forgotten is found by another split.
-	maxBadKeys = 1024
+	// maxBadKeys bounds splits.badKeys, and so the calls that they add to a read of many keys. A key that is forgotten is
+	// found by another split.
+	maxBadKeys = 16
 )
 
 // splits is what a node has learned from its calls of Options.LoadMany. It is guarded by the node's mutex.
 type splits struct {
 	badKeys     map[any]struct{} // they failed alone while others loaded, and are loaded alone until they succeed
-	lastSuccess clock.Unix       // when a call last succeeded
-	pausedUntil clock.Time       // 0 if no split has been given up
+	successes   int              // calls in a row
+	pausedUntil clock.Time       // 0 unless a split has been given up since the last successesToEndPause
 	trial       chan struct{}    // closed when a running split knows whether the origin answers; nil if there is none
 }
 
@@ -56,6 +59,12 @@ func keyCouldCause(err error) bool {
 	return !asksForRest && !isTimeout(err) && !isAny(ErrBackoff, ErrOverloaded, ErrClosed)(err)
 }
 
+// isKeyBackoff reports whether err has the back-off of one key, which a read of another cache has given the loader.
+func isKeyBackoff(err error) bool {
+	_, ok := errors.AsType[*backoffError](err)
+	return ok
+}
+
 func isTimeout(err error) bool {
 	if t, ok := err.(interface{ Timeout() bool }); ok && t.Timeout() {
 		return true
@@ -63,33 +72,52 @@ func isTimeout(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || slices.ContainsFunc(causesOf(err), isTimeout)
 }
 
-func (n *Node) noteSuccess(r *run) {
+// noteCall counts the first call for a batch. It reports whether the keys are to blame if that failed: one of them has
+// failed before, and the call just before this one succeeded. So in an outage it reports true once at most.
+func (n *Node) noteCall(r *run) (keysToBlame bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.splits.lastSuccess = max(n.splits.lastSuccess, r.ended)
+	if r.err == nil {
+		n.splits.successes++
+		if n.splits.successes >= successesToEndPause {
+			n.splits.pausedUntil = 0
+		}
+		return false
+	}
+	lastSucceeded := n.splits.successes > 0
+	n.splits.successes = 0
+	return lastSucceeded && slices.ContainsFunc(r.attempts, func(a attempt) bool {
+		_, failedBefore := n.ownFailures[a.flight.key.user]
+		return failedBefore
+	})
 }
 
 // splitBatch loads the keys of a run that failed in smaller calls. It settles the calls that succeed as they end, and
 // returns runs for the keys that are left.
-func (n *Node) splitBatch(whole *run, slot *limit.Slot) (failed []*run) {
+func (n *Node) splitBatch(whole *run, slot *limit.Slot, keysToBlame bool) (failed []*run) {
 	keys := byKey(whole.attempts)
-	if len(keys) < 2 {
+	if len(keys) < 2 || time.Until(whole.deadline) < 2*whole.took {
 		return []*run{whole}
 	}
 	ctx, cancel := context.WithDeadline(n.ctx, whole.deadline)
 	defer cancel()
-	s := &split{node: n, ctx: ctx, slot: slot, badKeys: 1}
+	s := &split{node: n, ctx: ctx, slot: slot, originAnswers: keysToBlame, badKeys: 1}
 	defer s.endTrial()
 	s.awaitTrial(whole.took)
-	begun, pausedBefore := s.begin(whole)
-	if !begun {
+	n.mu.Lock()
+	pausedUntil := n.splits.pausedUntil
+	n.mu.Unlock()
+	if pausedUntil != 0 && n.clock.Now() < pausedUntil {
 		return []*run{whole}
 	}
 
-	if pausedBefore && !s.originAnswers {
+	if pausedUntil != 0 {
 		keys = s.tryRandomKeys(whole, keys)
 	}
 	s.divide(whole, keys)
+	if !s.originAnswers {
+		s.giveUp()
+	}
 
 	// The keys that are left get one back-off, so that their next try is one call too.
 	ended := n.clock.Offset().Unix(n.clock.Now())
@@ -146,20 +174,6 @@ func (s *split) endTrial() {
 	s.trial = nil
 }
 
-// begin reports whether the run may be split now, and whether the node has ever given up on a split.
-func (s *split) begin(whole *run) (begun, pausedBefore bool) {
-	n := s.node
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	// A key that fails again, though other calls have succeeded since its last failure, does not fail for an outage.
-	s.originAnswers = slices.ContainsFunc(whole.attempts, func(a attempt) bool {
-		last, failedBefore := n.ownFailures[a.flight.key.user]
-		return failedBefore && last.at < n.splits.lastSuccess
-	})
-	pausedBefore = n.splits.pausedUntil != 0
-	return !pausedBefore || n.clock.Now() >= n.splits.pausedUntil, pausedBefore
-}
-
 // tryRandomKeys finds out whether the origin is up by loading two keys at most, each alone, and returns the others.
 // Halves cannot show that. With a bad key in each, both fail as if the origin were down, and would at every retry.
 func (s *split) tryRandomKeys(whole *run, keys [][]attempt) (others [][]attempt) {
@@ -172,7 +186,7 @@ func (s *split) tryRandomKeys(whole *run, keys [][]attempt) (others [][]attempt)
 			suspects = append(suspects, r)
 		}
 	}
-	if !s.originAnswers && !s.stopped {
+	if !s.originAnswers {
 		s.giveUp()
 	}
 	for _, r := range suspects {
@@ -206,23 +220,29 @@ func (s *split) divide(parent *run, keys [][]attempt) {
 func (s *split) load(parent *run, attempts []attempt) *run {
 	n := s.node
 	began := n.clock.Now()
-	slot, ok := s.nextSlot(parent.deadline)
+	slot, ok := s.nextSlot(parent)
 	if !ok {
 		s.stopped = true
 		return &run{claimed: parent.claimed, attempts: attempts, err: parent.err, offset: parent.offset}
 	}
 	r := n.runLoader(parent.claimed, attempts, slot, n.clock.Now().Sub(began))
-	if r.err == nil {
+	switch {
+	case r.err == nil:
 		s.originAnswers = true
 		s.endTrial()
 		n.wg.Go(func() { n.settle(r) })
+	case isKeyBackoff(r.err):
+		r.mayHaveBadKey = true // the split's own calls have put the bad key into a back-off in another cache
+	case !r.mayHaveBadKey:
+		s.stopped = true
 	}
 	return r
 }
 
-// nextSlot returns the slot for one more call, or false if the split must end.
-func (s *split) nextSlot(deadline time.Time) (*limit.Slot, bool) {
-	if s.stopped || s.ctx.Err() != nil || !time.Now().Before(deadline) { // the context's timer may be yet to fire
+// nextSlot returns the slot for one more call, or false if the split must end. It begins no call that would not fit in
+// the time that is left, if it took as long as the one before.
+func (s *split) nextSlot(parent *run) (*limit.Slot, bool) {
+	if s.stopped || s.ctx.Err() != nil || time.Until(parent.deadline) <= parent.took {
 		return nil, false
 	}
 	slot, err := s.slot.Next(s.ctx)
