@@ -233,6 +233,20 @@ type category struct {
 func TestFieldThatJSONSkipsIsKeptUnlessItsValueCannotBeStored(t *testing.T) {
 	wantBack(t, category{Parent: &category{Name: "up", Settings: map[string]any{"tenant": int64(7)}}})
 
+	own := &category{Name: "its own parent"}
+	own.Parent = own
+	if back := roundTrip(t, []*category{own, {Parent: &category{Name: "up"}}}); back[1].Parent == nil {
+		t.Error("one value's cycle cost another its parent")
+	}
+
+	type audit struct {
+		By  string
+		Err error
+	}
+	wantBack(t, struct {
+		Audit audit `json:"-"`
+	}{audit{By: "guest"}})
+
 	root := category{Name: strings.Repeat("long", 1000)}
 	want := root
 	for range 1000 {
@@ -241,6 +255,43 @@ func TestFieldThatJSONSkipsIsKeptUnlessItsValueCannotBeStored(t *testing.T) {
 	}
 	if back := roundTrip(t, root); !reflect.DeepEqual(back, want) {
 		t.Error("the children did not come back whole and without their parent")
+	}
+}
+
+func TestObjectThatHiddenFieldsShareIsNotRepeatedWithoutEnd(t *testing.T) {
+	rows := func(count, sharedLen int) (all []category) {
+		shared := &category{Name: strings.Repeat("x", sharedLen)}
+		for range count {
+			all = append(all, category{Name: "row", Parent: shared})
+		}
+		return all
+	}
+	wantBack(t, rows(100, 1000))
+	wantError(t, marshalError(t, rows(1000, 36_000)), "[].Parent cannot be stored: it refers to what many others do")
+}
+
+type cart struct {
+	Prices []int
+	once   sync.Once
+	total  int
+}
+
+func (c *cart) sum() int {
+	c.once.Do(func() {
+		for _, price := range c.Prices {
+			c.total += price
+		}
+	})
+	return c.total
+}
+
+func TestOnceThatIsDoneStaysDone(t *testing.T) {
+	value := &cart{Prices: []int{10, 20}}
+	for range 2 {
+		if got := roundTrip(t, value).sum(); got != 30 {
+			t.Errorf("got a total of %d", got)
+		}
+		value.sum()
 	}
 }
 
@@ -259,16 +310,21 @@ func TestTypeThatCannotBeStoredIsRefusedByItsField(t *testing.T) {
 
 		`.F cannot be stored: it is a func; tag the field corral:"-"`: codecFor[struct{ F func() }](),
 
-		".U cannot be stored: it is a uintptr":        codecFor[struct{ U uintptr }](),
-		".P.v cannot be stored: it is a unsafe":       codecFor[struct{ P atomic.Pointer[int] }](),
-		".H cannot be stored: it is a unique.Handle":  codecFor[struct{ H unique.Handle[string] }](),
-		".M cannot be stored: its keys are pointers":  codecFor[struct{ M map[*int]int }](),
-		".pool cannot be stored: it points to a cbor": codecFor[struct{ pool *pool }](),
-		".db cannot be stored: it points to a sql.DB": codecFor[struct{ db *sql.DB }](),
-		"io.Reader cannot be stored: it is an interf": codecFor[io.Reader](),
+		".U cannot be stored: it is a uintptr":         codecFor[struct{ U uintptr }](),
+		".P.v cannot be stored: it is a unsafe":        codecFor[struct{ P atomic.Pointer[int] }](),
+		".H cannot be stored: it is a unique.Handle":   codecFor[struct{ H unique.Handle[string] }](),
+		".M cannot be stored: its keys are pointers":   codecFor[struct{ M map[*int]int }](),
+		".pool cannot be stored: it points to a cbor":  codecFor[struct{ pool *pool }](),
+		".db cannot be stored: it points to a sql.DB":  codecFor[struct{ db *sql.DB }](),
+		".Pool.conns cannot be stored: it is behind a": codecFor[struct{ Pool *pool }](),
+		"io.Reader cannot be stored: it is an interf":  codecFor[io.Reader](),
 	} {
 		wantError(t, codec.Check(), want)
 	}
+}
+
+func TestValueWithAMutexOfItsOwnIsStored(t *testing.T) {
+	wantBack(t, []*pool{{conns: map[int]int{1: 2}}})
 }
 
 func marshalError[V any](t *testing.T, value V) error {
@@ -335,8 +391,7 @@ func TestDeepestValueThatIsEncodedIsDecoded(t *testing.T) {
 
 func TestValueThatSharesItsPartsOverAndOverEndsAtTheLimit(t *testing.T) {
 	type fork struct {
-		Left  *fork
-		Right *fork `json:"-"`
+		Left, Right *fork
 	}
 	var value *fork
 	for range 64 {

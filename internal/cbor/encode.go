@@ -23,7 +23,9 @@ type encoder struct {
 	depth int
 
 	within []reference // that led to the value in hand, outermost first
-	cyclic []*field    // the optional fields that have been left out for a cycle
+
+	met      map[fieldValue]fate // of the hidden fields so far
+	repeated int                 // how much of buf is what hidden fields refer to, for a second time or more
 }
 
 // A reference is a pointer, a slice or a map.
@@ -199,15 +201,15 @@ func (e *encoder) encodeKey(p *plan, key reflect.Value) *problem {
 }
 
 func (e *encoder) encodeStruct(p *plan, v reflect.Value) *problem {
-	written := make([]*field, 0, 32)
+	present := make([]*field, 0, 32)
 	for i := range p.fields {
 		f := &p.fields[i]
 		if !f.isOmittedIfZero() || !isZero(v.Field(f.index)) {
-			written = append(written, f)
+			present = append(present, f)
 		}
 	}
-	e.buf = appendLength(e.buf, majorMap, len(written))
-	for _, f := range written {
+	e.buf = appendLength(e.buf, majorMap, len(present))
+	for _, f := range present {
 		e.buf = append(e.buf, f.label...)
 		if refused := e.encodeField(f, reflectutil.Field(v, f.index)); refused != nil {
 			return refused.at("." + f.name)
@@ -225,27 +227,4 @@ func isZero(v reflect.Value) bool {
 		return math.Float64bits(real(v.Complex()))|math.Float64bits(imag(v.Complex())) == 0
 	}
 	return v.IsZero()
-}
-
-// encodeField leaves out an optional field that cannot be stored.
-func (e *encoder) encodeField(f *field, v reflect.Value) *problem {
-	if !f.optional {
-		return e.encode(f.plan, v)
-	}
-	// A pointer to the parent is in every child, and to follow each would take as long as the parent does.
-	if slices.Contains(e.cyclic, f) {
-		e.buf = append(e.buf, byteUndefined)
-		return nil
-	}
-	start := len(e.buf)
-	refused := e.encode(f.plan, v)
-	if refused == nil || refused.tooLarge {
-		return refused
-	}
-	if refused.cycle {
-		e.cyclic = append(e.cyclic, f)
-	}
-	e.room -= len(e.buf) - start
-	e.buf = append(e.buf[:start], byteUndefined)
-	return nil
 }

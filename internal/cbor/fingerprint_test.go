@@ -86,13 +86,15 @@ func TestTypeFitsJSONIfThatCarriesEveryField(t *testing.T) {
 		t.Error("an ordinary type does not fit")
 	}
 	for name, fits := range map[string]bool{
-		"an unexported field":  fitsJSON[[]struct{ a int }](),
-		"an any":               fitsJSON[map[string]any](),
-		"a marshaler":          fitsJSON[struct{ S *secret }](),
-		"a URL's password":     fitsJSON[url.URL](),
-		"a location":           fitsJSON[*time.Location](),
-		"an embedded time":     fitsJSON[struct{ time.Time }](),
-		"a field that is kept": fitsJSON[category](),
+		"an unexported field":     fitsJSON[[]struct{ a int }](),
+		"an any":                  fitsJSON[map[string]any](),
+		"a marshaler":             fitsJSON[struct{ S *secret }](),
+		"a URL's password":        fitsJSON[url.URL](),
+		"a number that is masked": fitsJSON[pin](),
+		"a big.Float":             fitsJSON[*big.Float](),
+		"a location":              fitsJSON[*time.Location](),
+		"an embedded time":        fitsJSON[struct{ time.Time }](),
+		"a field that is kept":    fitsJSON[category](),
 		"a shadowed field": fitsJSON[struct {
 			model
 			ID string

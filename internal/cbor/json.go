@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding"
 	"encoding/json"
+	"math/big"
 	"reflect"
 	"slices"
 	"strings"
@@ -34,8 +35,8 @@ func (seen jsonCheck) fits(p *plan) bool {
 	case p.form == formPointer || p.form == formEmpty:
 		return seen.fits(p.elem)
 	case hasMarshalMethod(p.t):
-		isEnum := p.own != nil && isInteger(p.t)
-		return isEnum || slices.Contains(faithfulPackages, p.t.PkgPath())
+		isFaithful := slices.Contains(faithfulPackages, p.t.PkgPath()) && p.t != reflect.TypeFor[big.Float]()
+		return isFaithful || isEnum(p.t)
 	case p.form == formInterface:
 		return p.hasMethodsOnly() // JSON could read only nil into that, whereas it changes the types in an any
 	case p.form == formStruct:
@@ -44,6 +45,15 @@ func (seen jsonCheck) fits(p *plan) bool {
 		return false
 	}
 	return seen.fits(p.key) && seen.fits(p.elem)
+}
+
+// isEnum tells an enum from an amount that its marshaler rounds, by whether the number 1 comes back.
+func isEnum(t reflect.Type) bool {
+	if !isInteger(t) {
+		return false
+	}
+	_, comesBack := jsonMarshaler.textOf(reflect.ValueOf(1).Convert(t))
+	return comesBack
 }
 
 func hasMarshalMethod(t reflect.Type) bool {

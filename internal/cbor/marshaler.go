@@ -40,10 +40,9 @@ func marshalerOf(t reflect.Type) *marshaler {
 	default:
 		return nil
 	}
-	mayBeLeftOut := func(f reflect.StructField) bool {
-		return f.Tag.Get("corral") == "-" || isHiddenFromJSON(f) || isLock(f.Type)
-	}
-	if !t.Comparable() || !mayBeEnumOrHandle(t) || reflectutil.HasField(t, mayBeLeftOut) {
+	// The marshaler could give away a field that is to be left out, and == would read a lock.
+	mustNotBeRead := func(f reflect.StructField) bool { return mayBeLeftOut(f) || isLock(f.Type) }
+	if !t.Comparable() || !mayBeEnumOrHandle(t) || reflectutil.HasField(t, mustNotBeRead) {
 		return nil
 	}
 	return m

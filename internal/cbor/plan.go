@@ -56,8 +56,8 @@ type field struct {
 	label string // the name, encoded
 	index int
 
-	// optional says that it is tagged json:"-". It is left out if it holds what cannot be stored.
-	optional bool
+	hidden   bool // it is unexported, or optional
+	optional bool // it is tagged json:"-", and so is left out if it holds what cannot be stored
 }
 
 // A compiler makes the plans of a type and of all its parts.
@@ -65,14 +65,30 @@ type compiler struct {
 	plans map[place]*plan
 }
 
+// A place is a type, and where in a value it is met. That decides how likely it is to be some other goroutine's.
 type place struct {
-	t      reflect.Type
-	hidden bool // it is within a field that is unexported or tagged json:"-"
+	t reflect.Type
+
+	inField   bool // of a struct, at any depth
+	hidden    bool // one of those fields is
+	pointedTo bool // by a pointer in one of those fields
+	guarded   bool // it is itself a hidden field beside a mutex
+}
+
+// part returns the place of a key, an element or a pointer's target.
+func (at place) part(t reflect.Type) place {
+	pointedTo := at.pointedTo || at.inField && at.t.Kind() == reflect.Pointer
+	return place{t: t, inField: at.inField, hidden: at.hidden, pointedTo: pointedTo}
+}
+
+func (at place) field(t reflect.Type, hidden bool) place {
+	guarded := hidden && hasMutex(at.t)
+	return place{t: t, inField: true, hidden: at.hidden || hidden, pointedTo: at.pointedTo, guarded: guarded}
 }
 
 func compile(t reflect.Type) *plan {
 	c := compiler{plans: map[place]*plan{}}
-	root := c.planOf(t, false)
+	root := c.planOf(place{t: t})
 
 	// Types can refer to each other, so these steps have to wait until every plan is there.
 	for _, p := range c.plans {
@@ -89,44 +105,45 @@ func compile(t reflect.Type) *plan {
 	return root
 }
 
-func (c *compiler) planOf(t reflect.Type, hidden bool) *plan {
-	if p := c.plans[place{t, hidden}]; p != nil {
+func (c *compiler) planOf(at place) *plan {
+	if p := c.plans[at]; p != nil {
 		return p
 	}
+	t := at.t
 	p := &plan{t: t, form: formOf(t), nullable: reflectutil.CanBeNil(t), own: marshalerOf(t)}
-	c.plans[place{t, hidden}] = p
+	c.plans[at] = p
 
-	p.refusal = whyRefused(t, hidden)
+	p.refusal = whyRefused(at)
 	if p.refusal != "" {
 		p.form = formRefused
 	}
 	switch p.form {
 	case formList, formPointer:
-		p.elem = c.planOf(t.Elem(), hidden)
+		p.elem = c.planOf(at.part(t.Elem()))
 	case formMap:
-		p.key = c.planOf(t.Key(), hidden)
-		p.elem = c.planOf(t.Elem(), hidden)
+		p.key = c.planOf(at.part(t.Key()))
+		p.elem = c.planOf(at.part(t.Elem()))
 	case formStruct:
-		p.fields = c.fieldsOf(t, hidden)
+		p.fields = c.fieldsOf(at)
 	}
 	return p
 }
 
-func (c *compiler) fieldsOf(t reflect.Type, hidden bool) []field {
+func (c *compiler) fieldsOf(at place) []field {
 	var fields []field
-	isMessage := protomsg.Is(t)
-	for f := range t.Fields() {
-		if isNeverStored(f) || isMessage && protomsg.IsBookkeeping(f) {
+	for f := range at.t.Fields() {
+		if isNeverStored(f, at.t) {
 			continue
 		}
 		optional := isHiddenFromJSON(f)
-		unexported := !f.IsExported() && !f.Anonymous
+		hidden := optional || !f.IsExported() && !f.Anonymous
 		fields = append(fields, field{
-			plan:     c.planOf(f.Type, hidden || optional || unexported),
+			plan:     c.planOf(at.field(f.Type, hidden)),
 			name:     f.Name,
 			tag:      f.Tag,
 			label:    string(appendString(nil, f.Name)),
 			index:    f.Index[0],
+			hidden:   hidden,
 			optional: optional,
 		})
 	}

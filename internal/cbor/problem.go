@@ -39,7 +39,7 @@ func (p *problem) pathFrom(root reflect.Type) string {
 }
 
 func (p *problem) cannotBeStored(root reflect.Type) error {
-	const remedy = `; tag the field corral:"-" to leave it out, or choose another Codec`
+	const remedy = `; tag the field corral:"-" to leave it out, or choose a Codec such as corral.JSON`
 	err := fmt.Errorf("%s cannot be stored: %s", p.pathFrom(root), p.why)
 	if slices.ContainsFunc(p.steps, func(step string) bool { return strings.HasPrefix(step, ".") }) {
 		return fmt.Errorf("%w%s", err, remedy)

@@ -4,44 +4,71 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/corral/corral/internal/protomsg"
 	"github.com/corral/corral/internal/reflectutil"
 )
 
 // This file says which fields are left out, and which types are refused.
 
-func isNeverStored(f reflect.StructField) bool {
-	return f.Name == "_" || f.Tag.Get("corral") == "-" || f.Type.Size() == 0 || isLock(f.Type)
+func isNeverStored(f reflect.StructField, of reflect.Type) bool {
+	switch {
+	case f.Name == "_", f.Tag.Get("corral") == "-", f.Type.Size() == 0, isLock(f.Type), isEntConfig(f):
+		return true
+	case f.Type == onceType:
+		// A Once that is done must stay so beside what it has made, and must run again if that is left out.
+		return reflectutil.HasField(of, mayBeLeftOut)
+	}
+	return protomsg.IsBookkeeping(f) && protomsg.Is(of)
+}
+
+func mayBeLeftOut(f reflect.StructField) bool {
+	return f.Tag.Get("corral") == "-" || isHiddenFromJSON(f)
 }
 
 func isHiddenFromJSON(f reflect.StructField) bool { return f.Tag.Get("json") == "-" }
 
-// isLock reports whether t's state is about the goroutines that use a value, and is no part of the value.
-func isLock(t reflect.Type) bool {
-	return isMutex(t) || t == reflect.TypeFor[sync.Once]() || t == reflect.TypeFor[sync.WaitGroup]()
+// isEntConfig finds the client's state that ent embeds in each entity. Its generator tags that json:"-" only in an
+// entity that has fields, and nobody can tag it in the others.
+func isEntConfig(f reflect.StructField) bool {
+	if !f.Anonymous || f.Name != "config" || f.Type.Kind() != reflect.Struct {
+		return false
+	}
+	driver, hasDriver := f.Type.FieldByName("driver")
+	_, hasHooks := f.Type.FieldByName("hooks")
+	return hasDriver && hasHooks && driver.Type.Kind() == reflect.Interface
 }
+
+var onceType = reflect.TypeFor[sync.Once]()
+
+// isLock reports whether t's state is about the goroutines that use a value, and is no part of the value.
+func isLock(t reflect.Type) bool { return isMutex(t) || t == reflect.TypeFor[sync.WaitGroup]() }
 
 func isMutex(t reflect.Type) bool {
 	return t == reflect.TypeFor[sync.Mutex]() || t == reflect.TypeFor[sync.RWMutex]()
 }
 
-// whyRefused says why values of t cannot be stored, whatever its parts are; or "".
-func whyRefused(t reflect.Type, hidden bool) string {
-	switch {
+// whyRefused says why the values at a place cannot be stored, whatever their parts are; or "".
+func whyRefused(at place) string {
+	switch t := at.t; {
 	case formOf(t) == formRefused:
 		return "it is a " + t.Kind().String()
 	case reflectutil.IsHandle(t):
 		return "it is a unique.Handle, of which only the address counts"
 	case t.Kind() == reflect.Map && t.Key().Kind() == reflect.Pointer:
 		return "its keys are pointers, of which only the address counts"
-	case hidden && t.Kind() == reflect.Pointer && hasMutex(t.Elem()):
-		// This is how a value refers to a client or a pool. To read a map in there could end the program.
+
+	// To read a map while another goroutine writes to it ends the program. These two are how a value refers to a client,
+	// a pool or some other long-lived object.
+	case at.hidden && t.Kind() == reflect.Pointer && hasMutex(t.Elem()):
 		return "it points to a " + t.Elem().String() + ", which has a mutex, so others may be writing to it"
+	case at.pointedTo && at.guarded && (t.Kind() == reflect.Map || t.Kind() == reflect.Slice):
+		return "it is behind a pointer and beside a mutex, so others may be writing to it"
 	}
 	return ""
 }
 
 func hasMutex(t reflect.Type) bool {
-	if isLock(t) {
+	if isLock(t) || t == onceType {
 		return false
 	}
 	if t.Kind() == reflect.Array {
@@ -64,41 +91,30 @@ func (p *plan) refusedPart() *problem {
 	if p.hasMethodsOnly() {
 		return &problem{why: "it is an interface, and the bytes would not say which type to make"}
 	}
-	return p.find(map[*plan]bool{}, func(part *plan) string { return part.refusal })
+	return p.findRefused(map[*plan]bool{})
 }
 
 // isAlwaysLeftOut reports whether a field that JSON does not see is a func, a driver or the like. Such a field is not
 // even read.
-func (f field) isAlwaysLeftOut() bool {
-	if !f.optional {
-		return false
-	}
-	found := f.find(map[*plan]bool{}, func(part *plan) string {
-		if part.hasMethodsOnly() {
-			return "it is an interface"
-		}
-		return part.refusal
-	})
-	return found != nil
-}
+func (f field) isAlwaysLeftOut() bool { return f.optional && f.refusedPart() != nil }
 
 // hasMethodsOnly reports whether p is an interface other than any. Such a field can be stored while it is nil.
 func (p *plan) hasMethodsOnly() bool { return p.form == formInterface && p.t.NumMethod() > 0 }
 
-// find returns the first part of p for which why has an answer. It passes over the parts whose trouble need not be
-// p's: optional fields, and what lies within a type that has a marshaler.
-func (p *plan) find(seen map[*plan]bool, why func(*plan) string) *problem {
+// findRefused passes over the parts whose trouble need not be p's: optional fields, and what lies within a type that
+// has a marshaler.
+func (p *plan) findRefused(seen map[*plan]bool) *problem {
 	if p == nil || seen[p] || p.own != nil {
 		return nil
 	}
 	seen[p] = true
-	if answer := why(p); answer != "" {
-		return &problem{why: answer}
+	if p.form == formRefused {
+		return &problem{why: p.refusal}
 	}
-	if found := p.key.find(seen, why); found != nil {
+	if found := p.key.findRefused(seen); found != nil {
 		return found.at("[key]")
 	}
-	if found := p.elem.find(seen, why); found != nil {
+	if found := p.elem.findRefused(seen); found != nil {
 		if p.form == formPointer {
 			return found
 		}
@@ -108,7 +124,7 @@ func (p *plan) find(seen map[*plan]bool, why func(*plan) string) *problem {
 		if f.optional {
 			continue
 		}
-		if found := f.find(seen, why); found != nil {
+		if found := f.findRefused(seen); found != nil {
 			return found.at("." + f.name)
 		}
 	}

@@ -99,31 +99,37 @@ type (
 	}
 )
 
-// These have the shape of the code that ent generates.
+// These have the shape of the code that ent generates. It gives config no tag in an entity that has only edges.
 type (
 	entUser struct {
-		entConfig    `json:"-"`
+		config       `json:"-"`
 		ID           int      `json:"id,omitempty"`
 		Password     string   `json:"-"`
 		Edges        entEdges `json:"edges"`
 		groupUsers   *int
 		selectValues map[string]any
 	}
+	entCard struct {
+		config
+		ID int `json:"id,omitempty"`
+	}
 	entEdges struct {
 		Friends     []*entUser `json:"friends,omitempty"`
+		Card        *entCard   `json:"card,omitempty"`
 		loadedTypes [2]bool
 	}
-	entConfig struct {
+	config struct {
 		driver interface{ Close() error }
 		debug  bool
 		log    func(...any)
+		hooks  *struct{ User []func() }
 	}
 )
 
-func newEntUser(config entConfig) *entUser {
+func newEntUser(c config) *entUser {
+	edges := entEdges{Friends: []*entUser{{config: c, ID: 2}}, Card: &entCard{c, 3}, loadedTypes: [2]bool{true, true}}
 	return &entUser{
-		entConfig: config, ID: 1, Password: "hash", groupUsers: new(4), selectValues: map[string]any{"count": int64(2)},
-		Edges: entEdges{Friends: []*entUser{{entConfig: config, ID: 2}}, loadedTypes: [2]bool{true, false}},
+		config: c, ID: 1, Password: "hash", Edges: edges, groupUsers: new(4), selectValues: map[string]any{"n": int64(2)},
 	}
 }
 
@@ -182,7 +188,7 @@ func TestTypesThatServicesHaveComeBackEqual(t *testing.T) {
 			Model: model, TenantID: 7, Company: &gormCompany{id, map[string]any{"seats": 5.0}},
 			Orders: []gormOrder{{Model: model, User: &gormUser{Email: "preloaded"}}}, Balance: decimal.New(100, -2),
 		}),
-		"ent": comesBackAs(newEntUser(entConfig{driver: &sql.DB{}, debug: true, log: t.Log}), newEntUser(entConfig{})),
+		"ent": comesBackAs(newEntUser(config{&sql.DB{}, true, t.Log, &struct{ User []func() }{}}), newEntUser(config{})),
 	} {
 		t.Run(name, test)
 	}
@@ -221,7 +227,7 @@ func wantErrors(t *testing.T, errs map[string]error) {
 func TestTypesThatCannotBeStoredAreRefusedByTheirField(t *testing.T) {
 	type withDB struct{ DB *gorm.DB }
 	type withMap struct{ Seen sync.Map }
-	friendly := newEntUser(entConfig{})
+	friendly := newEntUser(config{})
 	friendly.Edges.Friends[0].Edges.Friends = []*entUser{friendly}
 	wantErrors(t, map[string]error{
 		"withDB.DB.":      refusedByNew[withDB](nil),
