@@ -21,6 +21,9 @@ import (
 func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
 	e := c.table.get(key)
 	_, draw, ok := c.node.Hit(ctx, e)
+	if ok && c.values.needNoCopy() {
+		return *(*V)(e.Value()), nil // as forCaller would, which the compiler does not inline
+	}
 	if ok {
 		return c.values.forCaller(e.Value())
 	}

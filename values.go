@@ -74,6 +74,8 @@ func (vs *values[V]) unmarshal(stored encoded) (V, error) {
 	return vs.codec.Unmarshal(stored.data)
 }
 
+func (vs *values[V]) needNoCopy() bool { return vs.copier == nil && !vs.decodesForEach }
+
 // forCaller returns the value that a caller gets of what the node holds.
 func (vs *values[V]) forCaller(held engine.Boxed) (V, error) {
 	switch {
