@@ -20,7 +20,7 @@ func (o *Options[K, V]) config() engine.Config {
 		SoftTimeout: o.SoftTimeout, OriginLag: o.OriginLag, NearTTL: o.NearTTL,
 		LoadTimeout: o.LoadTimeout, LeaseTTL: o.LeaseTTL, StoreTimeout: o.StoreTimeout,
 		Beta: o.Beta, Jitter: o.Jitter, RequireStore: o.RequireStore, Logger: o.Logger,
-		BatchWindow: o.BatchWindow, KeepWarm: o.KeepWarm, NotFound: o.NotFound,
+		BatchWindow: o.BatchWindow, KeepWarm: o.KeepWarm, NotFound: o.NotFound, MaxEntries: o.MaxEntries,
 	}
 	if o.Group != nil {
 		cfg.Group = o.Group.shared

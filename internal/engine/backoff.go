@@ -60,13 +60,14 @@ func (r *run) nextFailure(f record.Failure, err error) record.Failure {
 
 // rememberFailures keeps the text of the run's errors, for the callers on this node who meet their back-offs.
 func (n *Node) rememberFailures(r *run) {
+	most := min(maxOwnFailures, n.cfg.MaxEntries)
 	for _, a := range r.attempts {
 		if !isOriginFailure(a.err) {
 			continue
 		}
 		text := fmt.Sprintf("%.*v", maxErrorText, a.err) // which survives an Error method that panics
 		n.mu.Lock()
-		putBounded(n.ownFailures, a.flight.key.user, ownFailure{at: r.ended, text: text}, maxOwnFailures)
+		putBounded(n.ownFailures, a.flight.key.user, ownFailure{at: r.ended, text: text}, most)
 		n.mu.Unlock()
 	}
 }

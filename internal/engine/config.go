@@ -27,6 +27,7 @@ type Config struct {
 	SoftTimeout, OriginLag, NearTTL          time.Duration
 	LoadTimeout, LeaseTTL, StoreTimeout      time.Duration
 	Beta, Jitter                             float64
+	MaxEntries                               int
 	NotFound                                 error
 	RequireStore                             bool
 	Limiter                                  *limit.Limiter
