@@ -12,6 +12,9 @@ import (
 
 // This file, loader.go, table.go and values.go join a Cache to its engine, which knows nothing of K and V.
 
+// handle is embedded under this name so that it is no exported field.
+type handle = engine.Handle
+
 // config returns the options that the engine reads.
 func (o *Options[K, V]) config() engine.Config {
 	cfg := engine.Config{

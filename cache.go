@@ -13,6 +13,7 @@ import (
 // A Cache holds values of type V under keys of type K, and loads each once for all its callers. It is safe for
 // concurrent use. Make one for each kind of value when the program starts, and Close it when the program ends.
 type Cache[K comparable, V any] struct {
+	handle
 	node   *engine.Node
 	table  *table[K] // the node's, so that a hit need not box its key
 	values values[V]
@@ -49,6 +50,7 @@ func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 	cfg.Table = table
 	start := func() (stop func() error) {
 		c.node = engine.New(cfg)
+		c.handle = engine.HandleOf(c.node)
 		var unobserve func()
 		if open := opts.Observer.Open; open != nil {
 			unobserve = open(opts.Name, c.Stats)

@@ -138,10 +138,14 @@ func TestWhatAHeadIsToldDoesNotKeepGetsFromSharing(t *testing.T) {
 				addFields(w.Header(), []string{forAMinute})
 			}
 		})
-		go s.do("HEAD", "/")
-		time.Sleep(instant)
-		s.burst(50, "/")
-		s.wantRequests(2)
+		// The nodes race to remove what the HEAD has left, so there are many URLs.
+		for i := range 30 {
+			url := fmt.Sprint("/", i)
+			go s.do("HEAD", url)
+			time.Sleep(instant)
+			s.burst(50, url)
+			s.wantRequests(2 * (i + 1))
+		}
 
 		s.use(validating("v1", "no-cache"))
 		s.do("HEAD", "/confirmed")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
@@ -75,18 +76,20 @@ func (x *exchange) confirm(key httpformat.Key, result corral.Result[*entry]) {
 // replaceMarker replaces a marker with another, or with a nil successor removes it, so that the next request loads.
 func (x *exchange) replaceMarker(key httpformat.Key, marker, successor *entry) {
 	marker.replacing.Do(func() {
+		// If the store fails, the engine logs that, and a later request meets the marker and tries again.
 		ctx, entries := context.WithoutCancel(x.r.Context()), x.cache.entries
-		if held, err := entries.Peek(ctx, key); err != nil || !held.Value.isMarker() {
-			return // another node was first
+		if successor == nil {
+			_ = engine.NodeOf(entries).Discard(ctx, key, holdsMarker)
+			return
 		}
-		// After an error the engine logs it, and removes the key when it can.
-		if successor != nil {
+		held, err := entries.Peek(ctx, key)
+		if err == nil && held.Value.isMarker() { // or else another node was first
 			_ = entries.Set(ctx, key, successor)
-		} else {
-			_ = entries.Delete(ctx, key)
 		}
 	})
 }
+
+func holdsMarker(held engine.Boxed) bool { return (*(**entry)(held)).isMarker() }
 
 // markIfEmpty leaves a marker from outside a load, unless another load has ended meanwhile.
 func (x *exchange) markIfEmpty(key httpformat.Key, reason httprules.Reason) {

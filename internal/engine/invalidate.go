@@ -41,6 +41,39 @@ func (n *Node) InvalidateKeys(ctx context.Context, op protocol.Op, users []any) 
 	return cmp.Or(err, badKey)
 }
 
+// Discard deletes the key's value if unwanted says so of it. It is for a value that is of no use, and not for one that
+// is out of date: it leaves alone what was built from the value, and is not retried.
+//
+// A Peek and then a Delete would let this happen:
+//
+//  1. Nodes A and B both see the value.
+//  2. A deletes it, and begins to load its successor.
+//  3. B deletes the key, so A's load is thrown away and the origin is asked again.
+//
+// So the store's record is replaced only while it still has that value.
+func (n *Node) Discard(ctx context.Context, user any, unwanted func(Boxed) bool) error {
+	k, err := n.keyOf(user, nil)
+	if err != nil {
+		return err
+	}
+	isUnwanted := func(e *Entry) bool { return e != nil && e.Content == policy.Found && unwanted(e.Value()) }
+	if n.store != nil {
+		seen := n.look(ctx, []snapshot{{key: k, entry: n.cfg.Table.Get(user)}})[0]
+		if isUnwanted(seen.entry) {
+			err = n.store.DeleteValue(ctx, &seen.item, n.cfg.Version, seen.entry.stored.value.ID)
+		}
+	}
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if isUnwanted(n.cfg.Table.Peek(user)) {
+		n.invalidateLocally(protocol.Delete, k)
+	} else {
+		n.changes.Record(n.changeName(k), changes.Deleted) // an earlier look may be about to hold the value
+	}
+	return n.writeError(ctx, err)
+}
+
 // InvalidateTags applies protocol.DeleteTags or protocol.ExpireTags, for the whole group.
 func (n *Node) InvalidateTags(ctx context.Context, op protocol.Op, tags []string) error {
 	if n.Closed() {

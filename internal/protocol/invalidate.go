@@ -68,6 +68,22 @@ func (ns *Namespace) delete(ctx context.Context, items []*storeclient.Item) {
 	}})
 }
 
+// DeleteValue puts a tombstone over a record that has been read, provided that it still has the value with this id.
+func (ns *Namespace) DeleteValue(ctx context.Context, item *storeclient.Item, version record.Version, id uint64) error {
+	ns.client.Update(ctx, []*storeclient.Item{item}, storeclient.Change{
+		Swap: func(_ int, current []byte) (store.Swap, bool) {
+			e := entryOf(current)
+			if e.ValueID(version) != id {
+				return store.Swap{}, false
+			}
+			now := clock.Wall()
+			tombstone := record.Tombstone(dateAfter(e.InvalidatedAt, now))
+			return ns.announce(entrySwap(tombstone, now, true), Delete, item.Key), true
+		},
+	})
+	return item.Err
+}
+
 // dateAfter returns the time to record for an invalidation of an entry: later than the last one, even if that came from
 // a clock that is ahead, since the rollback guard takes the times for their order. A time that is further ahead than
 // clocks may be apart is dropped, or it would keep the record in the store, and its values cut short, until then.
