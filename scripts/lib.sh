@@ -15,7 +15,7 @@ modules() {
 # These packages mostly run models or count costs. The race detector makes them ten times as slow, and changes the counts.
 models='/(test/limittest|test/costtest|bench|internal/limit|internal/replay)$'
 
-model_packages() { go list work | grep -E "$models"; }
+model_packages() { go list work | grep -E "$models" | sort -r; } # the slowest, in test/, start first
 race_packages() { go list work | grep -vE "$models"; }
 
 # step prints the start of a command, with the time so far, and runs it.
