@@ -29,7 +29,7 @@ func (e KeyErrors[K]) Error() string {
 
 // anyKeyErrors is a KeyErrors of any key type.
 type anyKeyErrors interface {
-	error
+	Error() string // with error embedded, "go doc" would list New and the other constructors apart from their types
 	isKeyErrors()
 }
 
