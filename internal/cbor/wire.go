@@ -14,8 +14,6 @@ const (
 	majorText
 	majorArray
 	majorMap
-	majorTag
-	majorSimple
 )
 
 // Whole first bytes.

@@ -102,7 +102,7 @@ func (ns *Namespace) Acquire(wanted []Claim, leaseTTL, loadTimeout time.Duration
 		}
 		switch {
 		case c.Leased:
-			e.Lease, e.WaitsFor = record.Lease{Token: c.Token, TTL: leaseTTL, Holder: ns.holder}, nil
+			e.Lease, e.WaitsFor = record.Lease{Token: c.Token, TTL: leaseTTL, Holder: Process()}, nil
 		case e.HeldUntil < now.Add(loadTimeout):
 			e.HeldUntil = now.Add(2 * loadTimeout)
 		default:

@@ -65,10 +65,9 @@ type Namespace struct {
 // shared is all of a Namespace that those made by WithTimeout have in common with it.
 type shared struct {
 	record.Names
-	cfg    Config
-	first  *Namespace // whose client does the work in the background
-	id     string     // tells this node's notices from others'
-	holder string
+	cfg   Config
+	first *Namespace // whose client does the work in the background
+	id    string     // tells this node's notices from others'
 
 	head     knownHead
 	retries  retryQueue
@@ -99,7 +98,6 @@ func Open(cfg Config) *Namespace {
 		Names:    cfg.Names,
 		cfg:      cfg,
 		id:       newSenderID(),
-		holder:   Process(),
 		head:     knownHead{inUse: newSignal(), changed: newSignal()},
 		retries:  retryQueue{wake: newSignal(), failed: map[invalidation]*failure{}, leases: map[heldLease]bool{}},
 		rollback: rollbackGuard{wake: newSignal(), now: newSignal(), servers: map[string]*serverLog{}},
