@@ -3,7 +3,7 @@ module github.com/corral/corral/codec/protocodec
 go 1.26.0
 
 require (
-	github.com/corral/corral v0.0.0-20261231052402-8270a883159f
+	github.com/corral/corral v0.0.0-20261231060123-f452e089f63a
 	google.golang.org/protobuf v1.36.12
 )
 
