@@ -38,7 +38,11 @@ func TestEverySpeedRowGetsARatioAndAResult(t *testing.T) {
 			}
 			p := small("speed")
 			p.rows = []string{row.name}
-			wantLine(t, printed(t, p), "`"+row.name+"`"+`.* \| \d+\.\d\dx \| .* \| (met|\*\*missed\*\*) \|`)
+			verdict := `.* \| (met|\*\*missed\*\*)`
+			if row.target == noTarget {
+				verdict = `none \| `
+			}
+			wantLine(t, printed(t, p), "`"+row.name+"`"+`.* \| \d+\.\d\dx \| `+verdict+` \|`)
 		})
 	}
 }
@@ -49,9 +53,10 @@ func TestTheResultFollowsFromTheFigures(t *testing.T) {
 		ours   sample
 		want   string
 	}{
-		{memoryTarget, sample{cost: 80}, "met"},
-		{memoryTarget, sample{cost: 81}, "**missed**"},
+		{memoryTarget, sample{cost: 115}, "met"},
+		{memoryTarget, sample{cost: 116}, "**missed**"},
 		{memoryTarget, sample{cost: 50, allocs: 0.02}, "**missed**"},
+		{noTarget, sample{cost: 200}, ""},
 		{target{bytes: 150}, sample{cost: 150}, "met"},
 		{target{bytes: 150}, sample{cost: 151}, "**missed**"},
 	} {

@@ -25,7 +25,7 @@ func busyMemberHits(tb testing.TB, p plan) []contender {
 
 func memberPeer(sources int, busy bool) peer {
 	return peer{"Corral, member", func(tb testing.TB, s setup) node {
-		store := redisstore.New(s.redis.Client())
+		store := redisstore.New(s.client())
 		tb.Cleanup(func() { store.Close() })
 		group, err := corral.NewGroup(corral.GroupOptions{
 			Name: "bench", Store: store, StoreTimeout: time.Minute, Limiter: corral.NewLimiter(math.MaxInt),

@@ -31,11 +31,20 @@ type node struct {
 // A setup is what every peer is told. All else is its default.
 type setup struct {
 	redis    *testserver.Server
+	relay    *relay // if set, go-redis clients reach redis through it
 	ttl      time.Duration
 	capacity int // entries in a node's memory
 	// patient lifts Corral's deadline for store calls, so that a stall of the machine cannot pass for an outage and
 	// turn reads of Redis into reads of memory.
 	patient bool
+}
+
+// client returns a new go-redis client, with default options.
+func (s setup) client() *redis.Client {
+	if s.relay != nil {
+		return s.relay.client()
+	}
+	return s.redis.Client()
 }
 
 // refreshAt is the age at which the peers that can refresh early are told to.
@@ -81,7 +90,7 @@ var (
 
 func corralPeer(name string, change func(*corralOptions)) peer {
 	return peer{name, func(tb testing.TB, s setup) node {
-		store := redisstore.New(s.redis.Client())
+		store := redisstore.New(s.client())
 		tb.Cleanup(func() { store.Close() })
 		opts := corralOptions{
 			Name: "bench", TTL: s.ttl, Store: store, MaxEntries: s.capacity, Logger: slog.New(slog.DiscardHandler),
@@ -104,7 +113,7 @@ func corralPeer(name string, change func(*corralOptions)) peer {
 
 // openGoRedis is cache-aside by hand: GET, and if that fails for any reason, load and SET.
 func openGoRedis(tb testing.TB, s setup) node {
-	client := s.redis.Client()
+	client := s.client()
 	return node{
 		get: func(ctx context.Context, key string, load loader) (string, error) {
 			if value, err := client.Get(ctx, key).Result(); err == nil {
@@ -148,7 +157,7 @@ func openFlights(testing.TB, setup) node {
 }
 
 func openCache(s setup, local rediscache.LocalCache) node {
-	cache := rediscache.New(&rediscache.Options{Redis: s.redis.Client(), LocalCache: local})
+	cache := rediscache.New(&rediscache.Options{Redis: s.client(), LocalCache: local})
 	return node{
 		get: func(ctx context.Context, key string, load loader) (value string, err error) {
 			err = cache.Once(&rediscache.Item{
@@ -213,7 +222,7 @@ func openSturdy(s setup, more ...sturdyc.Option) node {
 }
 
 func openSturdyRedis(tb testing.TB, s setup) node {
-	storage := sturdyStorage{client: s.redis.Client(), ttl: s.ttl}
+	storage := sturdyStorage{client: s.client(), ttl: s.ttl}
 	n := openSturdy(s, sturdyc.WithDistributedStorageEarlyRefreshes(storage, s.ttl/2))
 	return node{get: n.get, delete: func(ctx context.Context, key string) error {
 		storage.Delete(ctx, key)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"strings"
 	"sync"
@@ -36,6 +37,18 @@ func newKeys(n int) []string {
 }
 
 func newKey() string { return newKeys(1)[0] }
+
+// skewed returns n draws from the keys, by Zipf's law. The seed is fixed, so every peer gets the same order.
+func skewed(keys []string, n int) []string {
+	random := rand.New(rand.NewPCG(1, 1))
+	byRank := random.Perm(len(keys)) // or the busiest keys would lie side by side in memory
+	ranks := rand.NewZipf(random, 1.01, 1, uint64(len(keys)-1))
+	draws := make([]string, n)
+	for i := range draws {
+		draws[i] = keys[byRank[ranks.Uint64()]]
+	}
+	return draws
+}
 
 // read gets a key, and checks the answer.
 func (n node) read(ctx context.Context, key string, load loader) error {

@@ -72,7 +72,7 @@ func structNode(get func(ctx context.Context, key string, load loader) (id int64
 // corralOf is Corral with NearTTL, on a struct.
 func corralOf[V any](name string, loaded V, id func(V) int64, shared bool) peer {
 	return peer{name, func(tb testing.TB, s setup) node {
-		store := redisstore.New(s.redis.Client())
+		store := redisstore.New(s.client())
 		tb.Cleanup(func() { store.Close() })
 		cache, err := corral.New(corral.Options[string, V]{
 			Name: "bench", TTL: s.ttl, Store: store, MaxEntries: s.capacity, Logger: slog.New(slog.DiscardHandler),
@@ -93,7 +93,7 @@ func corralOf[V any](name string, loaded V, id func(V) int64, shared bool) peer 
 
 var cacheLocalOrders = peer{"go-redis/cache", func(_ testing.TB, s setup) node {
 	local := rediscache.NewTinyLFU(s.capacity, time.Minute)
-	cache := rediscache.New(&rediscache.Options{Redis: s.redis.Client(), LocalCache: local})
+	cache := rediscache.New(&rediscache.Options{Redis: s.client(), LocalCache: local})
 	return structNode(func(ctx context.Context, key string, load loader) (int64, error) {
 		var got order
 		err := cache.Once(&rediscache.Item{
