@@ -19,31 +19,41 @@ type read struct {
 // Get fills in the items. Each is read by a call that is sent after Get began. What an item held before is taken as a
 // hint of its size.
 func (c *Client) Get(ctx context.Context, items ...*Item) {
-	for failures := 0; len(items) > 0; {
-		var again []*Item
-		cost, progress := 0, false
-		exchange(ctx, len(items),
+	// The items to read are listed by index. A list of pointers would move every caller's items to the heap.
+	todo := make([]int, len(items))
+	for i := range todo {
+		todo[i] = i
+	}
+	for failures := 0; len(todo) > 0 && failures < maxFailures; {
+		var again []int
+		cost := 0
+		exchange(ctx, len(todo),
 			func(i int) (*queue[read, []byte], read, int) {
-				r, size := c.readOf(items[i])
+				r, size := c.readOf(items[todo[i]])
 				return &c.shard(r.key).gets, r, size
 			},
 			func(i int, r read, value []byte, err error) {
-				item := items[i]
-				item.Value, item.Err, item.Partial = value, err, r.limit > 0 && len(value) == r.limit
-				if item.Partial {
-					item.Value = value[:item.Limit:item.Limit]
+				items[todo[i]].setAnswer(r, value, err)
+				if err == nil {
+					failures = 0
 				}
-				if progress = progress || err == nil; worthRetrying(ctx, err) {
-					again, cost = append(again, item), max(cost, failuresOf(err))
+				if worthRetrying(ctx, err) {
+					again = append(again, todo[i])
+					cost = max(cost, failuresOf(err))
 				}
 			})
-		if progress {
-			failures = 0
-		}
-		if failures += cost; failures >= maxFailures {
-			return
-		}
-		items = again
+		failures += cost
+		todo = again
+	}
+}
+
+// setAnswer fills in the item from the answer to its read.
+func (item *Item) setAnswer(r read, value []byte, err error) {
+	item.Value = value
+	item.Err = err
+	item.Partial = r.limit > 0 && len(value) == r.limit
+	if item.Partial {
+		item.Value = value[:item.Limit:item.Limit]
 	}
 }
 

@@ -101,6 +101,7 @@ func (q *queue[Q, A]) fill(b *batch[Q, A]) {
 	if share {
 		defer clear(q.places)
 	}
+	b.questions = make([]Q, 0, min(q.waiting.len, q.limit.keys)) // most callers have one question
 	var cut *job[Q, A]
 	for j, scanned := q.waiting.first, 0; j != nil && scanned < maxScan; {
 		next, before := j.next, j.taken
