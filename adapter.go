@@ -2,28 +2,42 @@ package corral
 
 import (
 	"context"
+	"hash/maphash"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/corral/corral/internal/codecinfo"
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/record"
 )
 
-// This file, loader.go, table.go and values.go join a Cache to its engine, which knows nothing of K and V.
+// This file, loader.go, previous.go, table.go and values.go join a Cache to its engine, which knows nothing of K and V.
 
 // handle is embedded under this name so that it is no exported field.
 type handle = engine.Handle
 
+// settings is filled in without the names of its fields, so that the compiler finds one that was forgotten.
+type settings engine.Settings
+
 // config returns the options that the engine reads.
 func (o *Options[K, V]) config() engine.Config {
 	cfg := engine.Config{
-		Name: o.Name, Store: o.Store, Strategy: &policy.Strategies[o.Strategy],
-		TTL: o.TTL, StaleFor: o.StaleFor, StaleIfError: o.StaleIfError, NotFoundTTL: o.NotFoundTTL,
-		SoftTimeout: o.SoftTimeout, OriginLag: o.OriginLag, NearTTL: o.NearTTL,
-		LoadTimeout: o.LoadTimeout, LeaseTTL: o.LeaseTTL, StoreTimeout: o.StoreTimeout,
-		Beta: o.Beta, Jitter: o.Jitter, RequireStore: o.RequireStore, Logger: o.Logger,
-		BatchWindow: o.BatchWindow, KeepWarm: o.KeepWarm, NotFound: o.NotFound, MaxEntries: o.MaxEntries,
+		Settings: engine.Settings(settings{
+			o.Name,
+			o.Store,
+			o.TTL, o.StaleFor, o.StaleIfError, o.NotFoundTTL,
+			o.SoftTimeout, o.OriginLag, o.NearTTL,
+			o.LoadTimeout, o.LeaseTTL, o.StoreTimeout,
+			o.BatchWindow, o.KeepWarm,
+			o.Beta, o.Jitter,
+			o.MaxEntries,
+			o.NotFound,
+			o.RequireStore,
+			o.Logger,
+		}),
+		Strategy: &policy.Strategies[o.Strategy],
 	}
 	if o.Group != nil {
 		cfg.Group = o.Group.shared
@@ -33,28 +47,29 @@ func (o *Options[K, V]) config() engine.Config {
 	}
 	if o.Load != nil {
 		cfg.Loader = loadOne[K, V](o.Load)
-	} else if o.LoadMany != nil {
-		cfg.Loader, cfg.MaxBatch = loadMany[K, V](o.LoadMany), o.MaxBatch
+	}
+	if o.LoadMany != nil {
+		cfg.Loader = loadMany[K, V](o.LoadMany)
+		cfg.MaxBatch = o.MaxBatch
 	}
 	return withObserver(cfg, *o.Observer)
 }
 
 func withObserver(cfg engine.Config, o Observer) engine.Config {
 	if o.Load != nil {
-		cfg.OnLoad = func(ctx context.Context, s engine.LoadStart) (context.Context, func(engine.LoadEnd)) {
-			start := LoadStart{Name: cfg.Name, Keys: s.Keys, Cause: Cause(s.Cause), Background: s.Background}
-			ctx, end := o.Load(ctx, start)
+		cfg.OnLoad = func(ctx context.Context, keys int, cause Cause, background bool) (context.Context, engine.OnLoadEnd) {
+			ctx, end := o.Load(ctx, LoadStart{Name: cfg.Name, Keys: keys, Cause: cause, Background: background})
 			if end == nil {
 				return ctx, nil
 			}
-			return ctx, func(e engine.LoadEnd) {
-				end(LoadEnd{Duration: e.Duration, Err: e.Err, Callers: e.Callers, Queued: e.Queued})
+			return ctx, func(took, queued time.Duration, err error, callers []context.Context) {
+				end(LoadEnd{Duration: took, Err: err, Callers: callers, Queued: queued})
 			}
 		}
 	}
 	if o.Wait != nil {
-		cfg.OnWait = func(ctx context.Context, waited time.Duration, outcome engine.Outcome) {
-			o.Wait(ctx, Wait{Name: cfg.Name, Duration: waited, Outcome: Outcome(outcome)})
+		cfg.OnWait = func(ctx context.Context, waited time.Duration, outcome Outcome) {
+			o.Wait(ctx, Wait{Name: cfg.Name, Duration: waited, Outcome: outcome})
 		}
 	}
 	return cfg
@@ -91,6 +106,14 @@ type types[K comparable, V any] struct {
 	values *values[V]
 }
 
+var hashSeed = maphash.MakeSeed()
+
+// hashText stands in for the text of a key without a store, where any comparable key will do. Two keys with one hash
+// would only distrust each other's values.
+func hashText[K comparable](key K) (string, error) {
+	return strconv.FormatUint(maphash.Comparable(hashSeed, key), 16), nil
+}
+
 func (t types[K, V]) KeyText(key any) (string, error) { return t.text(keyAs[K](key)) }
 
 func (t types[K, V]) Tags(key any) []string {
@@ -100,13 +123,17 @@ func (t types[K, V]) Tags(key any) []string {
 	return slices.Clone(t.opts.Tags(keyAs[K](key))) // which Adapt may append to
 }
 
-func (t types[K, V]) Adapt(key any, value engine.Boxed, p engine.Policy) engine.Policy {
+func (t types[K, V]) Adapt(key any, value engine.Boxed, v *record.Value) {
 	if t.opts.Adapt == nil {
-		return p
+		return
 	}
-	adapted := Policy(p) // only this copy escapes to the heap
-	t.opts.Adapt(keyAs[K](key), unbox[V](value), &adapted)
-	return engine.Policy(adapted)
+	p := Policy{TTL: v.TTL, StaleFor: v.StaleFor, StaleIfError: v.StaleIfError, Tags: v.Tags}
+	t.opts.Adapt(keyAs[K](key), unbox[V](value), &p)
+	v.TTL = p.TTL
+	v.StaleFor = p.StaleFor
+	v.StaleIfError = p.StaleIfError
+	v.KeepFor = p.KeepFor
+	v.Tags = p.Tags
 }
 
 func (t types[K, V]) Encode(value engine.Boxed) ([]byte, error) {
@@ -117,7 +144,7 @@ func (t types[K, V]) Decode(data []byte, earlier bool) (engine.Boxed, error) {
 	return t.values.decode(encoded{data, earlier})
 }
 
-func (t types[K, V]) NewEntry(held engine.Boxed) *engine.Entry { return t.values.newEntry(held) }
+func (t types[K, V]) NewCopy(held engine.Boxed) *engine.Copy { return t.values.newCopy(held) }
 
 func (t types[K, V]) Size(key any, held engine.Boxed, encoded []byte) (int, error) {
 	switch {
@@ -134,6 +161,6 @@ func (t types[K, V]) Size(key any, held engine.Boxed, encoded []byte) (int, erro
 	}
 }
 
-func (t types[K, V]) Previous(held engine.Boxed) any {
-	return func() (V, error) { return t.values.forCaller(held) }
+func (t types[K, V]) Previous(held engine.Boxed) engine.Previous {
+	return &previous[V]{values: t.values, held: held}
 }

@@ -33,7 +33,7 @@ func New[K comparable, V any](opts Options[K, V]) (*Cache[K, V], error) {
 	}
 	c := &Cache[K, V]{table: table}
 	cfg := opts.config()
-	types := types[K, V]{opts: &opts, codec: codecinfo.Of(opts.Codec), values: &c.values}
+	types := types[K, V]{opts: &opts, text: hashText[K], codec: codecinfo.Of(opts.Codec), values: &c.values}
 	if opts.Store != nil {
 		types.text, err = keytext.For[K]()
 		if err != nil {

@@ -84,17 +84,19 @@ func TestLoadThatEndsJustAfterAMissIsNotRepeatedOnAFullStore(t *testing.T) {
 	})
 }
 
-func TestValueOverTheSizeLimitIsServedButNotKept(t *testing.T) {
+func TestValueOverTheSizeLimitStaysOnItsNode(t *testing.T) {
 	onFleets(t, func(r rig) {
-		log, large := &logBook{}, strings.Repeat("x", 2000)
+		log := &logBook{}
+		large := strings.Repeat("x", 2000)
 		c, way := r.troubled(options{Logger: slog.New(slog.NewTextHandler(log, nil))})
 		way.inject(fault{maxBytes: 1000})
+		load := func(context.Context, string) (string, error) { return large, nil }
+		r.want(fetch(r.Context(), c, "k", load), large, corral.Loaded)
 		for range 20 {
-			r.want(fetch(r.Context(), c, "k", func(context.Context, string) (string, error) { return large, nil }),
-				large, corral.Loaded)
+			r.want(fetch(r.Context(), c, "k", load), large, corral.Hit)
 		}
 		pass(0)
-		equal(r, "not kept, and logged", [2]int{int(c.Stats().NotKept), log.count("would not keep")}, [2]int{20, 1})
+		equal(r, "not kept, and logged", [2]int{int(c.Stats().NotKept), log.count("would not keep")}, [2]int{1, 1})
 
 		r.ok(c.Set(r.Context(), "k", "small"))
 		r.wantErr(c.Set(r.Context(), "k", large), corral.ErrStore)
@@ -154,6 +156,7 @@ func TestLostHeadIsPutBackWithoutEmptyingTheCacheOrUndoingAClear(t *testing.T) {
 		o, c := &origin{}, r.node(options{})
 		fetch(r.Context(), c, "cleared", o.load)
 		r.ok(c.Clear(r.Context()))
+		pass(time.Second) // for OriginLag
 		r.get(c, o)
 		r.overwrite("corral:test:head", nil)
 		pass(time.Second)

@@ -27,7 +27,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 	if ok {
 		return c.values.forCaller(e.Value())
 	}
-	misses := []engine.Miss{{Key: key, Entry: e, Draw: draw}}
+	misses := []engine.Miss{{Key: key, Copy: e, Draw: draw}}
 	return c.valueOf(c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])
 }
 
@@ -36,9 +36,9 @@ func (c *Cache[K, V]) Fetch(ctx context.Context, key K, load func(context.Contex
 	e := c.table.get(key)
 	now, draw, ok := c.node.Hit(ctx, e)
 	if ok {
-		return c.resultOf(c.node.Result(e, c.node.HitOutcome(), now))
+		return c.resultOf(c.node.Result(e, engine.HitOutcome(e), now))
 	}
-	misses := []engine.Miss{{Key: key, Entry: e, Draw: draw}}
+	misses := []engine.Miss{{Key: key, Copy: e, Draw: draw}}
 	return c.resultOf(c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])
 }
 
@@ -76,7 +76,7 @@ func (c *Cache[K, V]) GetMany(
 			add(key, engine.Result{Value: e.Value()})
 		} else {
 			missed[key] = true
-			misses = append(misses, engine.Miss{Key: key, Entry: e, Draw: draw})
+			misses = append(misses, engine.Miss{Key: key, Copy: e, Draw: draw})
 		}
 	}
 	loader := loadMany[K, V](load).orOwn()
@@ -99,23 +99,11 @@ func (c *Cache[K, V]) Peek(ctx context.Context, key K) (Result[V], error) {
 // [Cache.Get].
 //
 // Meanwhile readers get the old value, and a failure leaves it. Afterwards they get the result or a newer one, as after
-// [Cache.Set]; if the store could not take the result, the old value is deleted in the background. During a back-off
-// Refresh returns [ErrBackoff], and the failure of another node's load may come as that too.
+// [Cache.Set], and in a [Group] the values that were built from the old one go. If the store could not be told, the old
+// value is deleted in the background. During a back-off Refresh returns [ErrBackoff], and the failure of another node's
+// load may come as that too.
 func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
 	return c.valueOf(c.node.Refresh(ctx, key, loadOne[K, V](load).orOwn()))
-}
-
-// Previous returns, inside a loader of one key, the value that the load will replace. Use it to ask the origin
-// only whether anything has changed. It reports false once that value is past its TTL and each of StaleFor,
-// StaleIfError and [Policy.KeepFor], if it was deleted, and in a batch loader. A loader that returns it must still
-// read its sources and call [Tag], since the new value inherits neither.
-func Previous[V any](ctx context.Context) (value V, ok bool) {
-	previous, ok := engine.Previous(ctx).(func() (V, error))
-	if !ok {
-		return value, false
-	}
-	value, err := previous()
-	return value, err == nil
 }
 
 // valueOf returns what the caller of a read gets.
@@ -129,5 +117,5 @@ func (c *Cache[K, V]) valueOf(r engine.Result) (V, error) {
 
 func (c *Cache[K, V]) resultOf(r engine.Result) (Result[V], error) {
 	value, err := c.valueOf(r)
-	return Result[V]{Value: value, Age: r.Age, Stale: r.Stale, Refreshing: r.Refreshing, Outcome: Outcome(r.Outcome)}, err
+	return Result[V]{Value: value, Age: r.Age, Stale: r.Stale, Refreshing: r.Refreshing, Outcome: r.Outcome}, err
 }

@@ -18,10 +18,12 @@ import (
 // [Options.Group]. It is safe for concurrent use.
 //
 // When a member's loader reads a member with the context that it was given, that key becomes a source of its value. The
-// value then goes when the source is deleted, Set or cleared, and turns stale when the source is expired: to any depth,
-// and whichever process does it. A source that merely ages or is loaded again leaves the value alone.
+// value then goes when the source is deleted, Set, refreshed by Refresh or cleared, and turns stale when the source is
+// expired: to any depth, and whichever process does it. A source that merely ages or is loaded again leaves the value
+// alone.
 //
-// A value with more than 4,096 sources, counting those of its sources, is served but not kept.
+// A value with more than 4,096 sources, counting the sources and tags of its sources, goes on any invalidation in the
+// group. The values of a batch share its sources, unless [PerKey] sets them apart.
 type Group struct {
 	opts       GroupOptions // with its defaults
 	ownLimiter bool
@@ -67,7 +69,8 @@ func NewGroup(o GroupOptions) (*Group, error) {
 			return nil, err
 		}
 	}
-	g.shared, g.close = engine.NewGroup(o.Name, o.Store, o.StoreTimeout, o.Logger), sync.OnceValue(g.closeAll)
+	g.shared = engine.NewGroup(o.Name, o.Store, o.StoreTimeout, o.Logger)
+	g.close = sync.OnceValue(g.closeAll)
 	return g, nil
 }
 
@@ -134,7 +137,8 @@ func (g *Group) closeAll() error {
 	for range members {
 		err = errors.Join(err, <-errs)
 	}
-	if err = errors.Join(err, g.shared.Close()); g.ownLimiter {
+	err = errors.Join(err, g.shared.Close())
+	if g.ownLimiter {
 		err = errors.Join(err, g.opts.Limiter.Close())
 	}
 	return err
@@ -143,3 +147,14 @@ func (g *Group) closeAll() error {
 // Tag gives tags to the values of the innermost loader that ctx comes from, also if that finds nothing. They are in the
 // [Policy] that Adapt is handed. It works for a cache that is in no group too, and outside a loader it does nothing.
 func Tag(ctx context.Context, tags ...string) { engine.Tag(ctx, tags) }
+
+// PerKey marks a batch loader's reads of its sources as made for one key each. With
+//
+//	prices, err := prices.GetMany(corral.PerKey(ctx), ids, nil)
+//
+// the loader asserts that a source whose key equals a key of its batch went into that key's value alone, along with
+// that source's own tags, sources and error. A Delete of one price then takes one value, and not the whole batch's.
+//
+// Keys are equal if they have the same type and value. Other sources, and those that are also read without PerKey,
+// count for all the values. The mark holds for the loader that ctx comes from, and outside a loader it does nothing.
+func PerKey(ctx context.Context) context.Context { return engine.PerKey(ctx) }

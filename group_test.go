@@ -158,14 +158,15 @@ func TestOuterLoadDoesNotBuildOnANearCopyThatHasHeardNothing(t *testing.T) {
 }
 
 func TestSourceIsNamedWhateverItGave(t *testing.T) {
-	for _, gave := range []error{corral.ErrNotFound, errOrigin} {
+	for gave, outcome := range map[error]corral.Outcome{corral.ErrNotFound: corral.Hit, errOrigin: corral.StaleHit} {
 		forEachPriceDeletion(t, func(r rig, how string, remove func(shop)) {
 			db := &origin{err: gave}
 			a, b := r.shops(db, options{})
 			r.want(r.page(a, "k"), gave.Error())
 			db.set(0, nil)
 			pass(10 * time.Minute)
-			r.want(r.page(a, "k"), gave.Error(), corral.Hit)
+			held, err := a.pages.Peek(r.Context(), "k")
+			r.want(reply{result: held, err: err}, gave.Error(), outcome)
 			remove(b)
 			r.reachOthers(how)
 			r.want(r.page(a, "k"), "k2")
@@ -177,23 +178,23 @@ func TestEveryKindOfReadNamesASource(t *testing.T) {
 	everywhere(t, func(r rig) {
 		g, db := r.group(corral.GroupOptions{}), &origin{}
 		inner := r.member(g, "inner", options{Load: db.load})
-		unkept := r.member(g, "unkept", options{Load: db.load, Adapt: func(_, _ string, p *corral.Policy) { p.TTL = 0 }})
 		lone := r.node(options{Load: builtFrom(inner, &origin{})})
 		outer := r.member(g, "outer", options{Load: func(ctx context.Context, _ string) (string, error) {
 			_, _ = inner.Peek(ctx, "peeked")
 			_, _ = inner.Refresh(ctx, "refreshed", nil)
 			_, _ = inner.GetMany(ctx, []string{"many"}, nil)
-			_, _ = unkept.Fetch(ctx, "unkept", nil)
+			_, _ = inner.Fetch(ctx, "fetched", nil)
 			_, _ = lone.Get(ctx, "through a lone cache", nil)
 			_, _ = inner.Get(r.Context(), "with another context", nil)
 			return "v", nil
 		}})
 		for key, source := range map[string]bool{
-			"peeked": true, "refreshed": true, "many": true, "unkept": true,
+			"peeked": true, "refreshed": true, "many": true, "fetched": true,
 			"through a lone cache": false, "with another context": false,
 		} {
 			r.want(fetch(r.Context(), outer, "k", nil), "v")
-			r.ok(errors.Join(inner.Delete(r.Context(), key), unkept.Delete(r.Context(), key), lone.Delete(r.Context(), key)))
+			r.want(fetch(r.Context(), outer, "k", nil), "v", corral.Hit)
+			r.ok(errors.Join(inner.Delete(r.Context(), key), lone.Delete(r.Context(), key)))
 			_, err := outer.Peek(r.Context(), "k")
 			equal(r, "gone with the key "+key, errors.Is(err, corral.ErrMiss), source)
 		}
@@ -206,7 +207,7 @@ func TestExpiredSourceMakesTheValueStaleAndItsRefreshWaitsForTheSource(t *testin
 		func(ctx context.Context, s shop) error { return s.ExpireTags(ctx, "price of k") },
 	} {
 		everywhere(t, func(r rig) {
-			a, b := r.shops(slowOrigin(), options{StaleFor: time.Hour})
+			a, b := r.shops(slowOrigin(), options{StaleFor: time.Hour, OriginLag: -1})
 			r.want(r.page(a, "k"), "k1")
 			r.ok(expire(r.Context(), b))
 			synctest.Wait()
@@ -217,12 +218,12 @@ func TestExpiredSourceMakesTheValueStaleAndItsRefreshWaitsForTheSource(t *testin
 	}
 }
 
-func TestSourceThatAgesOrIsRefreshedLeavesTheValueAndCanStillTakeIt(t *testing.T) {
+func TestSourceThatAgesOrIsLoadedAgainLeavesTheValueAndCanStillTakeIt(t *testing.T) {
 	everywhere(t, func(r rig) {
 		a, b := r.shops(slowOrigin(), options{TTL: time.Second})
 		r.want(r.page(a, "k"), "k1")
-		_, err := b.prices.Refresh(r.Context(), "k", nil)
-		r.ok(err)
+		pass(2 * time.Second)
+		r.want(fetch(r.Context(), b.prices, "k", nil), "k2", corral.Loaded)
 		pass(50 * time.Minute)
 		r.want(r.page(a, "k"), "k1", corral.Hit)
 		r.ok(b.prices.Delete(r.Context(), "k"))

@@ -315,7 +315,9 @@ func TestOriginLagKeepsAnEarlyLoadOnlyUntilTheTimeIsUp(t *testing.T) {
 		pass(2*time.Second - loadTime - ms)
 		r.want(r.get(a, o), "k2", corral.Hit)
 		pass(2 * ms)
-		r.want(r.get(a, o), "k3", corral.Loaded)
+		r.want(r.get(a, o), "k2", corral.StaleHit)
+		pass(loadTime - ms/2) // it is served for one load's time at most
+		r.want(r.get(b, o), "k3", corral.Shared)
 		pass(10 * time.Second)
 		r.want(r.get(b, o), "k3", corral.Hit)
 	})

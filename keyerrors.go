@@ -63,7 +63,7 @@ func readBatchError[K comparable](err error) (b batchErrors[K]) {
 func (b *batchErrors[K]) add(err error, retry *engine.RetryError) {
 	forCallers := func(err error) error {
 		if retry != nil {
-			return RetryAfter(sealKeyErrors(err), retry.Wait)
+			return &engine.RetryError{Err: sealKeyErrors(err), Wait: retry.Wait, OfSource: retry.OfSource}
 		}
 		return sealKeyErrors(err)
 	}

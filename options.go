@@ -99,8 +99,10 @@ type Options[K comparable, V any] struct {
 	// and the order of K's fields count whatever it is, and so do V's fields under [CBOR].
 	Version string
 
-	// OriginLag is how far behind the origin's replicas may be, 30 s at most. A load that begins this soon after an
-	// invalidation is kept only until the time is up.
+	// OriginLag is how long after an invalidation a load may still read the old row, because the change has yet to commit
+	// or to reach a replica. The value of a load that begins this soon is fresh only until the time is up, and is then
+	// served for as long as its load took, while it is refreshed. The default is 1 s, and the most 30 s. Negative means
+	// none.
 	OriginLag time.Duration
 
 	// NearTTL is how long a node may answer from its near copy without hearing from the store. Another node's
@@ -134,7 +136,8 @@ type Options[K comparable, V any] struct {
 	// busy to hear the answer does not count. The default is 250 ms.
 	StoreTimeout time.Duration
 
-	// RequireStore makes a read fail with ErrStore when the store is unreachable. By default the node carries on alone.
+	// RequireStore makes a read fail with ErrStore when the store is unreachable. By default the node carries on alone,
+	// and loads a value again once it has gone unconfirmed for about a second.
 	RequireStore bool
 
 	// Codec encodes values for the store. The default is [CBOR]. Callers get a value as it comes back through the
@@ -178,7 +181,7 @@ func (o *Options[K, V]) check() error {
 		value time.Duration
 	}{
 		{"StaleFor", o.StaleFor}, {"StaleIfError", o.StaleIfError}, {"SoftTimeout", o.SoftTimeout},
-		{"OriginLag", o.OriginLag}, {"NearTTL", o.NearTTL}, {"LoadTimeout", o.LoadTimeout},
+		{"NearTTL", o.NearTTL}, {"LoadTimeout", o.LoadTimeout},
 		{"LeaseTTL", o.LeaseTTL}, {"StoreTimeout", o.StoreTimeout}, {"KeepWarm", o.KeepWarm},
 	} {
 		refuse(d.value < 0, "%s is negative: %v", d.name, d.value)
@@ -214,8 +217,11 @@ func (o *Options[K, V]) check() error {
 func (o *Options[K, V]) setDefaults() {
 	if o.Group != nil {
 		g := &o.Group.opts
-		o.Store, o.Limiter, o.StoreTimeout = g.Store, cmp.Or(o.Limiter, g.Limiter), cmp.Or(o.StoreTimeout, g.StoreTimeout)
-		o.Logger, o.Observer = cmp.Or(o.Logger, g.Logger), cmp.Or(o.Observer, g.Observer)
+		o.Store = g.Store
+		o.Limiter = cmp.Or(o.Limiter, g.Limiter)
+		o.StoreTimeout = cmp.Or(o.StoreTimeout, g.StoreTimeout)
+		o.Logger = cmp.Or(o.Logger, g.Logger)
+		o.Observer = cmp.Or(o.Observer, g.Observer)
 	}
 	for _, d := range []*time.Duration{
 		&o.TTL, &o.StaleFor, &o.StaleIfError, &o.SoftTimeout, &o.NearTTL, &o.LoadTimeout, &o.LeaseTTL, &o.StoreTimeout,
@@ -232,6 +238,7 @@ func (o *Options[K, V]) setDefaults() {
 	if o.NotFound == nil {
 		o.NotFound = sql.ErrNoRows
 	}
+	o.OriginLag = max(cmp.Or(o.OriginLag, time.Second), 0)
 	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(o.TTL, 5*time.Second))
 	o.MaxBatch = cmp.Or(o.MaxBatch, 256)
 	o.BatchWindow = cmp.Or(o.BatchWindow, time.Millisecond)

@@ -160,6 +160,7 @@ func (s slowReplies) Swap(ctx context.Context, swaps []store.Swap) ([]store.Resu
 
 func TestRefreshDoesNotSettleForALoadThatWasDeletedBeforeTheCall(t *testing.T) {
 	onFleets(t, func(r rig) {
+		r.Cleanup(func() { pass(time.Second) }) // for the calls that Close abandons
 		o, other := &origin{}, r.node(options{})
 		r.store = slowReplies{r.store}
 		c := r.node(options{})

@@ -13,8 +13,8 @@ type Result[V any] struct {
 	// Age is the time since the value's load ended, or since it was Set.
 	Age time.Duration
 
-	// Stale reports that the value is past its TTL or was marked by Expire. The result of a load that the caller
-	// waited for is never stale.
+	// Stale reports that the value is past its TTL, was marked by Expire, or could not be confirmed or loaded again in
+	// an outage of the store. The result of a load that the caller waited for is never stale.
 	Stale bool
 
 	// Refreshing reports that the read started a refresh and did not wait for it, so its loader may yet be called.
@@ -25,67 +25,48 @@ type Result[V any] struct {
 }
 
 // An Outcome says how a read was answered. [ErrNotFound] is an answer like any value. Later releases may add outcomes.
-type Outcome uint8
+//
+// Its String and MarshalText methods give its name as it appears in metrics, such as "near_hit".
+type Outcome = engine.Outcome
 
 const (
 	// Failed is a read that returned an error.
-	Failed Outcome = iota
+	Failed Outcome = engine.Failed
 	// Hit is a fresh value from the store, or from a cache that has none.
-	Hit
+	Hit Outcome = engine.Hit
 	// NearHit is a fresh value from a near copy, without asking the store.
-	NearHit
-	// StaleHit is a stale value served at once: inside StaleFor, or inside StaleIfError while loads are failing.
-	StaleHit
+	NearHit Outcome = engine.NearHit
+	// StaleHit is a stale value served at once: inside StaleFor, inside StaleIfError while loads are failing, while one
+	// that OriginLag cut short is refreshed, or in an outage of the store.
+	StaleHit Outcome = engine.StaleHit
 	// Loaded is the result of a load that this caller started and waited for.
-	Loaded
+	Loaded Outcome = engine.Loaded
 	// Shared is the result of another caller's load, on this node or another, that this caller waited for.
-	Shared
-	// Fallback is an earlier value, served after waiting for a load that failed, outlasted SoftTimeout or was expired.
-	Fallback
+	Shared Outcome = engine.Shared
+	// Fallback is an earlier value, served after waiting for a load that failed, outlasted SoftTimeout or was expired;
+	// or, in an outage of the store, one that could not be loaded again.
+	Fallback Outcome = engine.Fallback
 )
 
-var outcomeNames = [engine.Outcomes]string{"failed", "hit", "near_hit", "stale_hit", "loaded", "shared", "fallback"}
-
-// String returns the outcome's name as it appears in metrics, such as "near_hit".
-func (o Outcome) String() string { return nameOf(o, outcomeNames[:]) }
-
-// MarshalText returns the same name as String.
-func (o Outcome) MarshalText() ([]byte, error) { return []byte(o.String()), nil }
-
 // A Cause says why a key was loaded. Later releases may add causes.
-type Cause uint8
+//
+// Its String and MarshalText methods give its name as it appears in metrics, such as "store_down".
+type Cause = engine.Cause
 
 const (
 	// CauseAbsent is a key that had no value.
-	CauseAbsent Cause = iota
+	CauseAbsent Cause = engine.CauseAbsent
 	// CauseExpired is a value past its TTL.
-	CauseExpired
+	CauseExpired Cause = engine.CauseExpired
 	// CauseEarly is a fresh value, refreshed ahead of its TTL.
-	CauseEarly
+	CauseEarly Cause = engine.CauseEarly
 	// CauseInvalidated is a value that was deleted, expired or cleared.
-	CauseInvalidated
+	CauseInvalidated Cause = engine.CauseInvalidated
 	// CauseUndecodable is a damaged or foreign entry in the store.
-	CauseUndecodable
+	CauseUndecodable Cause = engine.CauseUndecodable
 	// CauseNotKept is a key whose last result could not be kept, or that the store has no room for. A cache without a
 	// store keeps no trace of such a result, and counts the next load as CauseAbsent.
-	CauseNotKept
+	CauseNotKept Cause = engine.CauseNotKept
 	// CauseStoreDown is a load made without the store, because it could not be reached.
-	CauseStoreDown
+	CauseStoreDown Cause = engine.CauseStoreDown
 )
-
-var causeNames = [engine.Causes]string{
-	"absent", "expired", "early", "invalidated", "undecodable", "not_kept", "store_down",
-}
-
-// String returns the cause's name as it appears in metrics, such as "store_down".
-func (c Cause) String() string { return nameOf(c, causeNames[:]) }
-
-// MarshalText returns the same name as String.
-func (c Cause) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
-
-func nameOf[E ~uint8](e E, names []string) string {
-	if int(e) >= len(names) {
-		return "unknown"
-	}
-	return names[e]
-}

@@ -86,17 +86,17 @@ func TestInvalidationThatTheStoreForgotIsSentAgain(t *testing.T) {
 	}
 }
 
-func TestOnlyWhatTheStoreForgotIsSentAgain(t *testing.T) {
+func TestLostLoadsClearNothing(t *testing.T) {
 	onFleets(t, func(r rig) {
 		r, snapshot := r.rewinding()
 		c := r.node(options{})
 		r.ok(c.Set(r.Context(), "k", "set"))
-		pass(time.Second)
-		restore := snapshot("")
-		r.ok(c.Delete(r.Context(), "j"))
+		restore := snapshot("") // before any marker has been raised for the Set
+		r.want(r.get(r.node(options{}), &origin{}), "set", corral.Hit)
+		r.getMany(c, numbers(0, 10), &origin{})
 		pass(time.Second)
 		restore()
-		pass(time.Second)
+		pass(2 * time.Second)
 		r.want(r.get(r.node(options{}), &origin{}), "set", corral.Hit)
 	})
 }

@@ -142,7 +142,7 @@ func TestHitWithSourcesIsOneStoreCall(t *testing.T) {
 	})
 }
 
-func TestValueWithTooManySourcesIsServedButNotKept(t *testing.T) {
+func TestValueWithTooManySourcesIsKeptUntilAnyInvalidation(t *testing.T) {
 	everywhere(t, func(r rig) {
 		var logged logBook
 		g := r.group(corral.GroupOptions{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
@@ -151,26 +151,16 @@ func TestValueWithTooManySourcesIsServedButNotKept(t *testing.T) {
 		pages := r.member(g, "pages", options{Load: builtFrom(lists, &origin{})})
 		sites := r.member(g, "sites", options{Load: builtFrom(pages, &origin{})})
 		r.want(fetch(r.Context(), sites, "k", nil), "k1")
+		for _, c := range []*cache{lists, pages, sites} {
+			r.want(fetch(r.Context(), c, "k", nil), "k1", corral.Hit)
+		}
+		synctest.Wait()
+		equal(r, "warnings", logged.count("too many sources"), 2)
+
+		r.ok(prices.Delete(r.Context(), "unrelated"))
 		r.want(fetch(r.Context(), lists, "k", nil), "k1", corral.Hit)
 		r.wantMiss(pages, "k")
 		r.wantMiss(sites, "k")
-		synctest.Wait()
-		equal(r, "warnings", logged.count("too many sources"), 2)
-	})
-}
-
-func TestBatchesShrinkUntilTheirSourcesFit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, renders := rig{T: t}, &origin{}
-		g := r.group(corral.GroupOptions{})
-		prices := r.member(g, "prices", options{LoadMany: (&origin{}).loadMany})
-		pages := r.member(g, "pages", options{LoadMany: readsOf(prices, 1500, renders)})
-		for range 5 {
-			values, err := pages.GetMany(r.Context(), keysOf(8), nil)
-			r.ok(err)
-			equal(t, "values", len(values), 8)
-		}
-		r.wantBatches(renders, 2, 2, 2, 2, 4, 4, 8)
 	})
 }
 

@@ -24,7 +24,7 @@ type Stats struct {
 	LoadsSaved     uint64 // reads that would have loaded, but shared a load or went on while one ran
 	LoadsShed      uint64 // loads not made because the Limiter's queue was full
 	RefusedCommits uint64 // results dropped because the key was invalidated, or the lease lost, during the load
-	NotKept        uint64 // results dropped because of their Policy, their size or a full store
+	NotKept        uint64 // results that the store did not get, because of their Policy, their size or its lack of room
 	Backoffs       uint64 // reads that did not load because the fleet was backing off
 	Undecodable    uint64 // damaged or foreign entries met in the store
 	StoreErrors    uint64 // store calls that failed or timed out, and writes that were refused
@@ -43,7 +43,8 @@ type Stats struct {
 }
 
 func statsOf(node *engine.Node, entries int) Stats {
-	n, store := node.Counts(), node.StoreCounts()
+	n := node.Counts()
+	store := node.StoreCounts()
 	s := Stats{
 		ReadsBy:        make(map[Outcome]uint64, engine.Outcomes),
 		LoadsBy:        make(map[Cause]uint64, engine.Causes),
@@ -61,12 +62,12 @@ func statsOf(node *engine.Node, entries int) Stats {
 		Entries:        entries,
 		Limiter:        LimiterStats(node.LimiterStats()),
 	}
-	for o := range Outcome(engine.Outcomes) {
+	for o := range engine.Outcomes {
 		s.ReadsBy[o] = n.Reads.Sum(uint8(o))
 		s.Reads += s.ReadsBy[o]
 	}
 	s.LoadsSaved = s.ReadsBy[Shared] + n.ServedDuringLoad.Load()
-	for cause := range Cause(engine.Causes) {
+	for cause := range engine.Causes {
 		s.LoadsBy[cause] = n.Loads[cause].Load()
 		s.Loads += s.LoadsBy[cause]
 	}

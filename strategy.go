@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/engine/policy"
 )
 
@@ -40,7 +41,7 @@ func strategyNames() (names []string) {
 }
 
 // String returns the strategy's name as flags spell it, such as "xfetch-singleflight".
-func (s Strategy) String() string { return nameOf(s, strategyNames()) }
+func (s Strategy) String() string { return engine.NameOf(s, strategyNames()) }
 
 // MarshalText returns the same name as String.
 func (s Strategy) MarshalText() ([]byte, error) { return []byte(s.String()), nil }

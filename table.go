@@ -9,23 +9,23 @@ import (
 	"github.com/corral/corral/internal/engine"
 )
 
-// A table is a node's entries. It implements [engine.Table].
+// A table is a node's copies. It implements [engine.Table].
 type table[K comparable] struct {
-	entries *otter.Cache[K, *engine.Entry]
+	entries *otter.Cache[K, *engine.Copy]
 }
 
-// newTable returns a table that does not expire its entries: that would cost every hit a second reading of the clock,
-// and every entry three more words. The engine's sweep does it instead.
+// newTable returns a table that does not expire its copies: that would cost every hit a second reading of the clock,
+// and every copy three more words. The engine's sweep does it instead.
 func newTable[K comparable](maxEntries int, maxBytes int64) (*table[K], error) {
-	o := &otter.Options[K, *engine.Entry]{MaximumSize: maxEntries}
+	o := &otter.Options[K, *engine.Copy]{MaximumSize: maxEntries}
 	if maxBytes > 0 {
-		// One weight keeps both bounds if no entry weighs less than its share. Weights have 32 bits, hence the unit.
+		// One weight keeps both bounds if no copy weighs less than its share. Weights have 32 bits, hence the unit.
 		unit := maxBytes>>30 + 1
 		total := maxBytes / unit
 		share := (total-1)/int64(maxEntries) + 1
 		o.MaximumSize = 0
 		o.MaximumWeight = uint64(total)
-		o.Weigher = func(_ K, e *engine.Entry) uint32 {
+		o.Weigher = func(_ K, e *engine.Copy) uint32 {
 			return uint32(min(max(share, (int64(e.Size())+unit-1)/unit), math.MaxUint32))
 		}
 	}
@@ -36,21 +36,21 @@ func newTable[K comparable](maxEntries int, maxBytes int64) (*table[K], error) {
 	return &table[K]{entries: entries}, nil
 }
 
-// get returns a key's entry or nil, and counts as a use of the key.
-func (t *table[K]) get(key K) *engine.Entry {
+// get returns a key's copy or nil, and counts as a use of the key.
+func (t *table[K]) get(key K) *engine.Copy {
 	e, _ := t.entries.GetIfPresent(key)
 	return e
 }
 
-func (t *table[K]) Get(key any) *engine.Entry { return t.get(keyAs[K](key)) }
+func (t *table[K]) Get(key any) *engine.Copy { return t.get(keyAs[K](key)) }
 
-func (t *table[K]) Peek(key any) *engine.Entry {
+func (t *table[K]) Peek(key any) *engine.Copy {
 	e, _ := t.entries.GetEntryQuietly(keyAs[K](key))
 	return e.Value
 }
 
-func (t *table[K]) Update(key any, change func(*engine.Entry) *engine.Entry) {
-	t.entries.Compute(keyAs[K](key), func(old *engine.Entry, _ bool) (*engine.Entry, otter.ComputeOp) {
+func (t *table[K]) Update(key any, change func(*engine.Copy) *engine.Copy) {
+	t.entries.Compute(keyAs[K](key), func(old *engine.Copy, _ bool) (*engine.Copy, otter.ComputeOp) {
 		switch e := change(old); e {
 		case old:
 			return nil, otter.CancelOp
@@ -62,9 +62,9 @@ func (t *table[K]) Update(key any, change func(*engine.Entry) *engine.Entry) {
 	})
 }
 
-func (t *table[K]) All() iter.Seq2[any, *engine.Entry] {
-	return func(yield func(any, *engine.Entry) bool) {
-		t.entries.All()(func(key K, e *engine.Entry) bool { return yield(key, e) })
+func (t *table[K]) All() iter.Seq2[any, *engine.Copy] {
+	return func(yield func(any, *engine.Copy) bool) {
+		t.entries.All()(func(key K, e *engine.Copy) bool { return yield(key, e) })
 	}
 }
 

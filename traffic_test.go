@@ -68,7 +68,7 @@ func largeValue(letter string, after time.Duration) loadFunc {
 
 func TestLargeValueIsReadOnlyWhenItHasChanged(t *testing.T) {
 	onMemstore(t, 0, func(r rig) {
-		o := options{StaleFor: time.Hour, Adapt: tagged("t")}
+		o := options{StaleFor: time.Hour, OriginLag: -1, Adapt: tagged("t")}
 		writer, ctx := r.node(o), r.Context()
 		reader, m := r.metered(o)
 		want := func(step, letter string, outcome corral.Outcome, wholeReads, readsOfItsStart int64) {

@@ -104,17 +104,17 @@ func (vs *values[V]) decodeAgain(held engine.Boxed) (V, error) {
 	return value, nil
 }
 
-// newEntry returns an entry with room for what the node holds, which may be nil.
-func (vs *values[V]) newEntry(held engine.Boxed) *engine.Entry {
+// newCopy returns a Copy with room for what the node holds, which may be nil.
+func (vs *values[V]) newCopy(held engine.Boxed) *engine.Copy {
 	if vs.decodesForEach {
-		return entryWith[encoded](held)
+		return copyWith[encoded](held)
 	}
-	return entryWith[V](held)
+	return copyWith[V](held)
 }
 
-func entryWith[T any](held engine.Boxed) *engine.Entry {
+func copyWith[T any](held engine.Boxed) *engine.Copy {
 	both := &struct {
-		head engine.Entry
+		head engine.Copy
 		tail T
 	}{tail: unbox[T](held)}
 	return &both.head

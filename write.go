@@ -8,7 +8,7 @@ import (
 
 // Delete removes keys from the fleet, in every version. Once it has returned nil, no read that starts afterwards gets a
 // value whose load began before Delete did, not even as stale. It ends a back-off. Call it after the origin has
-// committed the change.
+// committed the change; [Options.OriginLag] covers a call that comes a moment before.
 //
 // If the store cannot be told, or ctx ends first, Delete still holds on this node. It returns ErrStore or ctx's error,
 // and is retried in the background until Close. The same goes for the other invalidations.

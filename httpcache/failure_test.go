@@ -26,7 +26,7 @@ func onStore(t *testing.T, test func(s *site, shared store.Store, key string)) {
 			cache := newCache(t, httpcache.Options{Name: "site", Store: shared, Logger: slog.New(slog.DiscardHandler)})
 			s.handlers = append(s.handlers, cache.Handler(http.HandlerFunc(s.serve)))
 		}
-		test(s, shared, record.NamesOf("site").Entry("http://example.com/"))
+		test(s, shared, record.NamesOf("site").EntryKey("http://example.com/"))
 	})
 }
 

@@ -175,7 +175,7 @@ func TestInspectFindsASlotThatHasOutlivedTheKeyOfItsURL(t *testing.T) {
 	shop := startBalancedShop(t)
 	shop.get("/a?b", "Theme: dark")
 	shop.get("/a?b", "Theme: light")
-	eviction := store.Swap{Key: record.NamesOf("shop").Entry(forwardedKey), Force: true}
+	eviction := store.Swap{Key: record.NamesOf("shop").EntryKey(forwardedKey), Force: true}
 	_, err := openStore(t, shop.url).Swap(t.Context(), []store.Swap{eviction})
 	if err != nil {
 		t.Fatal(err)

@@ -65,6 +65,9 @@ func (c *Clock) Tick() Tick {
 	}
 }
 
+// WallAt returns about when a tick was taken, and no time that is yet to come.
+func (c *Clock) WallAt(t Tick) Unix { return c.Offset().Unix(min(t.Time(), c.Now())) }
+
 // An Offset converts between a clock's times and the wall clock, as that stood at one moment.
 type Offset int64
 

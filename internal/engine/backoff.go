@@ -50,24 +50,34 @@ type ownFailure struct {
 	text string
 }
 
-func (n *Node) startsBackoff(err error) bool { return n.cfg.Strategy.Leases && isOriginFailure(err) }
-
-// nextFailure returns f with the failure of one of the run's keys added.
-func (r *run) nextFailure(f record.Failure, err error) record.Failure {
-	wait, _ := RetryIn(err)
-	return f.Next(r.ended, publicText(err), wait, r.backoffDraw)
+// startsBackoff reports whether the key's error, if any, goes into its record. A source's back-off does not, for a key
+// that corral.PerKey has set apart from that source.
+func (n *Node) startsBackoff(r *callResult, kl keyLoad) bool {
+	bystander := len(r.inputs.perKey) > 0 && !kl.sources.failed && handsOnBackoff(kl.err)
+	return n.cfg.Strategy.Leases && isOriginFailure(kl.err) && !bystander
 }
 
-// rememberFailures keeps the text of the run's errors, for the callers on this node who meet their back-offs.
-func (n *Node) rememberFailures(r *run) {
+// nextFailure returns f with the failure of one of the call's keys added. The back-off of a source may last an hour,
+// and end at any time by a Delete, so the loader that hands it on is soon tried again.
+func (r *callResult) nextFailure(f record.Failure, err error) record.Failure {
+	wait, _ := ownWait(err)
+	next := f.Next(r.ended, publicText(err), wait, r.backoffDraw)
+	if handsOnBackoff(err) {
+		next.Wait = min(next.Wait, doubtedFor)
+	}
+	return next
+}
+
+// rememberFailures keeps the text of the call's errors, for the callers on this node who meet their back-offs.
+func (n *Node) rememberFailures(r *callResult) {
 	most := min(maxOwnFailures, n.cfg.MaxEntries)
-	for _, a := range r.attempts {
-		if !isOriginFailure(a.err) {
+	for _, kl := range r.loads {
+		if !isOriginFailure(kl.err) {
 			continue
 		}
-		text := fmt.Sprintf("%.*v", maxErrorText, a.err) // which survives an Error method that panics
+		text := fmt.Sprintf("%.*v", maxErrorText, kl.err) // which survives an Error method that panics
 		n.mu.Lock()
-		putBounded(n.ownFailures, a.flight.key.user, ownFailure{at: r.ended, text: text}, most)
+		putBounded(n.ownFailures, kl.flight.key.user, ownFailure{at: r.ended, text: text}, most)
 		n.mu.Unlock()
 	}
 }
@@ -85,10 +95,10 @@ func putBounded[V any](m map[any]V, key any, value V, most int) {
 	}
 }
 
-// backoffError returns the error for a key whose entry is backing off.
+// backoffError returns the error for a key whose copy is backing off.
 func (n *Node) backoffError(s *snapshot, now clock.Time) error {
-	failure := s.entry.failure
-	err := &backoffError{wait: s.entry.RetryAt.Sub(now), stored: failure.Text, cause: failure.Text}
+	failure := s.held.failure
+	err := &backoffError{wait: s.held.RetryAt.Sub(now), stored: failure.Text, cause: failure.Text}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if own, ok := n.ownFailures[s.key.user]; ok && own.at == failure.At {

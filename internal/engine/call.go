@@ -1,81 +1,164 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"sync/atomic"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
 
-	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 )
 
-// A call is a loader that is running. It travels in the loader's context, so that nested reads can find it.
-type call struct {
-	node     *Node
-	keys     []any
-	loadMany bool // the loader is Options.LoadMany
-	previous any  // from Types.Previous, or nil
-	slot     *limit.Slot
-	ended    atomic.Bool
-	sources  sources
-	attempts []attempt // of its whole batch, since the rest of one that is split waits for it too
-	stamp    record.Stamp
-	waitsFor *leaseSet
+// A callResult is what came of one call of a loader, until that is committed. A batch has one, unless it is split.
+type callResult struct {
+	*batchLoad
+	loads  []keyLoad
+	inputs *inputs
+	stamp  record.Stamp // of its values
+
+	err           error // if the call failed as a whole
+	mayHaveBadKey bool  // one key could have caused err
+
+	took   time.Duration
+	ended  clock.Unix
+	offset clock.Offset
 }
 
-type callKey struct{}
+// callLoader makes one call of the loader, for some or all of a batch's keys.
+func (n *Node) callLoader(batch *batchLoad, loads []keyLoad, slot *limit.Slot, queued time.Duration) *callResult {
+	loader := loads[0].flight.loader
+	ctx := loader.ctx
+	var observe OnLoadEnd
+	if n.cfg.OnLoad != nil {
+		ctx, observe = n.cfg.OnLoad(ctx, len(loads), loads[0].cause, len(n.callersOf(loads)) == 0)
+	}
+	for _, kl := range loads {
+		n.counts.Loads[kl.cause].Add(1)
+	}
 
-// withCall returns a context that carries c until detach is called. A context can outlive its loader: in the value, in
-// a connection, or in a stopped timer that the runtime has yet to drop. If it kept the call, it would keep a whole
-// batch in memory, and each value would keep the one that it replaced.
-func withCall(ctx context.Context, c *call) (_ context.Context, detach func()) {
-	ref := new(atomic.Pointer[call])
-	ref.Store(c)
-	return context.WithValue(ctx, callKey{}, ref), func() { ref.Store(nil) }
+	began := n.clock.Now()
+	r := n.callWithDeadline(ctx, n.newRunningLoader(batch, loads, slot), loads)
+	ended := n.clock.Now()
+	r.took = ended.Sub(began)
+	r.offset = n.clock.Offset()
+	r.ended = r.offset.Unix(ended)
+	n.counts.LoadTime.Add(int64(r.took))
+
+	var anyErr error
+	for i := range r.loads {
+		kl := &r.loads[i]
+		kl.sources = r.inputs.sourcesOf(kl.flight.key.user)
+		kl.err = cmp.Or(r.err, kl.err)
+		if kl.err != nil {
+			kl.draft = nil
+			anyErr = kl.err
+			continue
+		}
+		kl.draft.date(kl.claim.Token, r.ended, r.took, n.cfg.LeaseTTL)
+		kl.draft.Stamp = r.stamp
+		kl.draft.loadedAt = kl.since
+		kl.draft.refreshed = kl.claim.Refresh
+	}
+	if observe != nil {
+		observe(r.took, queued, anyErr, n.callersOf(loads))
+	}
+	return r
 }
 
-// WithoutValues returns a context that belongs to the same loader as ctx, if any, and has nothing else of it.
-func WithoutValues(ctx context.Context) context.Context {
-	return context.WithValue(context.Background(), callKey{}, ctx.Value(callKey{}))
+// failedCall returns the result of a call that failed as a whole.
+func failedCall(batch *batchLoad, loads []keyLoad, err error) *callResult {
+	return &callResult{batchLoad: batch, loads: slices.Clone(loads), inputs: new(inputs), err: err}
 }
 
-// attachedCall returns the loader that ctx is from, or nil if there is none or it has returned.
-func attachedCall(ctx context.Context) *call {
-	if ref, ok := ctx.Value(callKey{}).(*atomic.Pointer[call]); ok {
-		return ref.Load()
+// callWithDeadline runs the loader on a goroutine of its own, so that the load ends on time whatever the loader does.
+func (n *Node) callWithDeadline(ctx context.Context, l *runningLoader, loads []keyLoad) *callResult {
+	defer l.ended.Store(true)
+	if n.names.Group {
+		n.group.loading.Add(1)
+		defer n.group.loading.Add(-1)
 	}
-	return nil
+	ctx, detach := withLoader(ctx, l)
+	ctx, cancel := context.WithDeadline(ctx, l.batch.deadline)
+	defer cancel()
+
+	returned := make(chan *callResult, 1)
+	r := failedCall(l.batch, loads, errGoexit) // unless the loader returns
+	r.mayHaveBadKey = true
+	go func() {
+		outcome := limit.Failed
+		defer func() {
+			if p := recover(); p != nil {
+				r.err = n.asFailure(panicError(p, "a load"))
+				n.log.Trouble("corral: a load panicked", "panic", p, "stack", string(debug.Stack()))
+			}
+			detach()
+			l.slot.Release(outcome) // only now, even past the deadline: the origin is at work until the loader returns
+			returned <- r
+		}()
+		l.slot.Begin(len(l.keys))
+		result, err := loads[0].flight.loader.Load(ctx, l.keys, n.saysNotFound)
+		if ctx.Err() != nil {
+			outcome = limit.TimedOut
+		} else if err == nil {
+			outcome = limit.Succeeded
+		}
+		n.draftResults(r, l, result)
+		r.err = n.asFailure(err)
+		r.mayHaveBadKey = l.loadMany && ctx.Err() == nil && keyCouldCause(r.err)
+	}()
+
+	select {
+	case r := <-returned:
+		return r
+	case <-ctx.Done():
+		l.slot.TimedOut()
+		err := fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", n.cfg.LoadTimeout, ctx.Err())
+		return failedCall(l.batch, loads, err)
+	case <-n.ctx.Done():
+		return failedCall(l.batch, loads, ErrClosed)
+	}
 }
 
-// callOf is attachedCall, but also returns nil once the load has been ended by LoadTimeout or Close.
-func callOf(ctx context.Context) *call {
-	if c := attachedCall(ctx); c != nil && !c.ended.Load() {
-		return c
+// draftResults gives r what a loader has returned, and what it read. It calls the user's Adapt and codec.
+func (n *Node) draftResults(r *callResult, l *runningLoader, result LoadResult) {
+	r.inputs = l.inputs.take()
+	r.stamp = r.head.Stamp
+	for i, key := range result.Keys {
+		if key.Value != nil && l.previous != nil && l.previous.Gave(key.Value) {
+			r.keepLineageOf(l.replaces)
+		}
+		err := key.Err
+		if err == nil {
+			r.loads[i].draft, err = n.newDraft(l.keys[i], key.Value, r.inputs.tags)
+		}
+		r.loads[i].err = n.asFailure(err)
 	}
-	return nil
+	if len(result.Unasked) > 0 {
+		n.log.Trouble("corral: a batch loader answered under keys that it was not asked for; they are ignored",
+			"keys", len(result.Unasked), "key", result.Unasked[0])
+	}
 }
 
-// Previous returns what [Types.Previous] made of the value that the loader of ctx replaces, or nil.
-func Previous(ctx context.Context) any {
-	if c := attachedCall(ctx); c != nil {
-		return c.previous
+// keepLineageOf is for a loader that has returned the value which it got from Previous. That value keeps its stamp too,
+// or this could happen:
+//
+//  1. The flight finds that the value stands.
+//  2. One of its tags is deleted.
+//  3. The load is stamped, and the loader returns the value without looking at what the tag stands for.
+//
+// A value that had expired takes the new count, since the loader has been asked for that very reason.
+func (r *callResult) keepLineageOf(previous *Copy) {
+	if !previous.meta.HasDependencies() || mutant.Without(mutant.PreviousSources) {
+		return
 	}
-	return nil
-}
-
-// newCall returns the call for some or all of a batch's attempts.
-func (n *Node) newCall(batch *claimed, attempts []attempt, slot *limit.Slot) *call {
-	j, e := attempts[0].flight.job, attempts[0].flight.seen.entry
-	c := &call{
-		node: n, loadMany: n.gathers(j), slot: slot, attempts: batch.all, stamp: batch.head.Stamp, waitsFor: &batch.waitsFor,
+	r.inputs.keepFrom(previous.meta)
+	r.stamp = previous.meta.Stamp
+	if previous.Expired {
+		r.stamp.Count = r.head.Count
 	}
-	if j.loader.TakesOneKey() && e.state().Use(n.clock.Now()) >= policy.AsPrevious && e.Content != policy.NotFound {
-		c.previous = n.cfg.Types.Previous(e.Value())
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, a := range attempts {
-		c.keys, a.flight.call = append(c.keys, a.flight.key.user), c
-	}
-	return c
 }

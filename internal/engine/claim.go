@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 
 	"github.com/corral/corral/internal/clock"
@@ -10,94 +11,97 @@ import (
 	"github.com/corral/corral/internal/storeclient"
 )
 
-// An attempt is one flight's part in one call of a loader.
-type attempt struct {
+// A keyLoad is one flight's part in a load, from its claim to its commit.
+type keyLoad struct {
 	flight *flight
-	place  int // among the attempts that were claimed together
+	place  int        // among those that were claimed together
+	since  clock.Tick // the flight's loadingSince
 	cause  Cause
 	claim  protocol.Claim
 	local  bool // it has no claim in the store, so the node decides by itself whether to keep the result
 
-	// What the loader made of the key: one or the other.
-	draft *draft
-	err   error
+	// What the loader made of the key, which is a draft or an error, and from what.
+	draft   *draft
+	err     error
+	sources *sourceSet
 }
 
 // claim takes the lease, or just a fence, for each flight, and returns those that are to be loaded. One that the store
 // will not give either loads alone. Those that another node has won go back to waiting.
-func (n *Node) claim(flights []*flight) (won []attempt) {
+func (n *Node) claim(flights []*flight) (won []keyLoad) {
 	claims := make([]protocol.Claim, len(flights))
 	for i, f := range flights {
 		p := &f.progress
 		claims[i] = protocol.Claim{
 			Record: f.seen.item, Version: n.cfg.Version, Token: record.NewID(), Leased: p.plan == takeLease,
+			Fence: p.fence, Replaces: p.valueID,
 		}
-		if p.plan == loadFenced && p.starved() && p.fence.Era != 0 {
-			claims[i].Assume(f.seen.record()) // it keeps losing races to write, so it goes by the era that it saw
-		}
+		// A flight that keeps losing races to write goes by the era that it saw.
+		claims[i].Held = p.plan == loadFenced && p.starved() && p.fence.Era != 0
 	}
-	at := n.clock.Tick()
-	if n.store != nil {
-		claims = n.store.Acquire(claims, n.cfg.LeaseTTL, n.cfg.LoadTimeout)
-	}
+	reading := n.store.BeginReading()
+	claims = n.store.Acquire(claims, n.cfg.LeaseTTL, n.cfg.LoadTimeout)
+
 	var lost []*flight
 	var found []snapshot
 	for i, f := range flights {
-		a := attempt{flight: f, cause: n.causeOf(f), claim: claims[i], local: !claims[i].Held}
-		switch err := a.claim.Record.Err; {
-		case f.progress.plan == loadAlone || a.claim.Held:
+		kl := keyLoad{flight: f, place: len(won), cause: n.causeOf(f), claim: claims[i], local: !claims[i].Held}
+		switch err := kl.claim.Record.Err; {
+		case f.progress.plan == loadAlone || kl.claim.Held:
 		case errors.Is(err, storeclient.ErrRefused):
-			a.cause = CauseNotKept
+			kl.cause = CauseNotKept
 		case err != nil && !n.cfg.RequireStore:
-			a.cause = CauseStoreDown
+			kl.cause = CauseStoreDown
 		default:
 			f.progress.lostRaces++
 			lost = append(lost, f)
-			found = append(found, snapshot{key: f.key, entry: f.seen.entry, item: a.claim.Record, lapsed: f.seen.lapsed})
+			found = append(found, snapshot{key: f.key, held: f.seen.held, item: kl.claim.Record, lapsed: f.seen.lapsed})
 			continue
 		}
-		a.place = len(won)
-		won = append(won, a)
+		won = append(won, kl)
 	}
 	if len(lost) > 0 {
 		n.moveAll(lost, waiting)
-		n.wg.Go(func() {
-			for i, s := range n.lookAt(found, at) {
-				lost[i].seen = s
-			}
-			n.advance(lost)
-		})
+		n.wg.Go(func() { n.advanceLosers(lost, found, reading) })
 	}
+
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i := range won {
 		f := won[i].flight
 		f.moveTo(loading)
-		f.loadingSince, won[i].claim.Refresh = max(f.seen.at, f.started), f.refresh.Load()
+		f.loadingSince = max(f.seen.at, f.started)
+		won[i].since = f.loadingSince
+		won[i].claim.Refresh = f.refresh.Load()
 	}
 	return won
 }
 
-func (n *Node) causeOf(f *flight) Cause {
-	s, now := &f.seen, n.clock.Now()
-	e, state, invalidatedAt := s.entry, s.entry.state(), s.record().InvalidatedAt
-	if n.store == nil {
-		invalidatedAt = n.invalidatedAt(f.key, nil)
+// advanceLosers goes on with flights whose claims found other records than they had seen.
+func (n *Node) advanceLosers(lost []*flight, found []snapshot, reading protocol.Reading) {
+	for i, s := range n.resolve(context.Background(), found, make([]protocol.Case, len(found)), reading) {
+		lost[i].seen = s
 	}
+	n.advance(lost)
+}
+
+func (n *Node) causeOf(f *flight) Cause {
+	s := &f.seen
+	state := s.held.state()
 	switch {
 	case s.item.Err != nil:
 		return CauseStoreDown
 	case s.damaged:
 		return CauseUndecodable
-	case s.deleted || e != nil && e.Expired:
+	case s.deleted || s.held != nil && s.held.Expired:
 		return CauseInvalidated
-	case n.lastUnkept(s) || e != nil && e.Content == policy.PreviousOnly:
+	case n.lastUnkept(s) || s.held != nil && s.held.Content == policy.PreviousOnly:
 		return CauseNotKept
-	case state.Use(now) == policy.AsFresh:
+	case state.Use(n.clock.Now()) == policy.AsFresh:
 		return CauseEarly
 	case state.HasResult():
 		return CauseExpired
-	case clock.Wall().Sub(invalidatedAt) < record.TombstoneTTL:
+	case clock.Wall().Sub(max(s.record().InvalidatedAt, n.invalidatedHere(f.key, nil))) < record.TombstoneTTL:
 		return CauseInvalidated
 	case s.lapsed:
 		return CauseExpired

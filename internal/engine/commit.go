@@ -3,254 +3,160 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
-	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
-	"github.com/corral/corral/internal/storeclient"
-	"github.com/corral/corral/store"
 )
 
-// commit keeps what a run produced, unless an invalidation came first, and finishes its flights. The store decides for
-// the attempts that have a claim there. The node decides for the rest, and for what the store would not take.
-func (n *Node) commit(r *run) {
-	for _, a := range r.attempts {
-		if a.draft != nil && a.draft.TTL == 0 {
+// commit keeps what a call of the loader produced, unless an invalidation came first, and finishes its flights. The
+// store decides for the keys that have a claim there. The node decides for the rest, and for what the store would not
+// take: see commitlocal.go.
+func (n *Node) commit(r *callResult) {
+	var claimed []keyLoad
+	for _, kl := range r.loads {
+		if kl.draft != nil && kl.draft.TTL == 0 {
 			n.counts.NotKept.Add(1)
 		}
-		if a.local {
-			n.commitLocally(r, a, a.flight.progress.fence)
+		if !kl.local {
+			claimed = append(claimed, kl)
+			continue
 		}
+		if kl.claim.Refresh && kl.draft != nil {
+			n.store.DeleteLater(kl.flight.key.name) // the store may have the value that this one replaces
+		}
+		n.commitLocally(r, kl)
 	}
-	if slices.ContainsFunc(r.attempts, func(a attempt) bool { return !a.local }) {
-		n.commitToStore(r)
+	if len(claimed) > 0 {
+		n.commitToStore(r, claimed)
 	}
 }
 
-func (n *Node) commitToStore(r *run) {
-	// Callers who began before this tick may take a result that the calls below find to stand.
-	at := n.clock.Tick()
-	tags := n.ensureTags(r)
-	sourcesErr := n.confirmSources(r, tags)
-	claims, tagErrs := r.takeClaims(r.attempts), make([]error, len(r.attempts))
-	for i, a := range r.attempts {
-		claims[i], tagErrs[i] = n.withResult(claims[i], r, a, tags, sourcesErr)
+func (n *Node) commitToStore(r *callResult, loads []keyLoad) {
+	// Callers who began before this reading may take a result that the calls below find to stand.
+	reading := n.store.BeginReading()
+	records := n.ensureRecords(loads)
+	n.recountSources(r, records)
+	claims := r.takeClaims(loads)
+	for i, kl := range loads {
+		n.fillClaim(&claims[i], r, kl, records)
 	}
 
-	var written []attempt
-	var answers []answer
-	var records []snapshot
+	var stored []keyLoad
 	for i, claim := range n.store.Commit(claims) {
-		a, refusal := r.attempts[i], errors.Join(tagErrs[i], claim.Refused)
-		if a.claim = claim; refusal != nil {
+		kl := loads[i]
+		kl.claim = claim
+		if claim.Refused != nil {
 			n.counts.NotKept.Add(1)
-			n.log.Trouble("corral: the store would not keep a value",
-				"key", a.flight.key.user, "bytes", len(a.draft.Data), "error", refusal)
+			n.log.Trouble("corral: the store would not keep a value, so this node holds it alone",
+				"key", kl.flight.key.user, "bytes", len(kl.draft.Data), "error", claim.Refused)
 		}
-		switch fence := a.flight.progress.fence; {
-		case a.local:
+		if claim.Held && (claim.Record.Err != nil || claim.Refused != nil) {
+			n.commitLocally(r, kl)
+			continue
+		}
+		if claim.Refresh && kl.draft != nil {
+			// The node ignores its own notices, and a look that overlapped the commit may have confirmed the old value.
+			kl.draft.refreshedAt = n.logKeyChange(protocol.Delete, kl.flight.key)
+		}
+		switch {
 		case !claim.Held:
-			if !claim.Invalidated() {
-				n.dropOlderLater(a)
-			}
 			n.counts.RefusedCommits.Add(1)
-			n.finish(a.flight, n.ownAnswer(r, a))
-		case claim.Record.Err != nil:
-			n.commitLocally(r, a, fence)
-		case refusal != nil && !errors.Is(refusal, store.ErrTooLarge):
-			if fence = claim.Fence; claim.Result != nil {
-				fence.ValueID = claim.Token // of the empty value that took its place
-			}
-			n.commitLocally(r, a, fence)
-		case r.sources.tooMany() && a.draft != nil:
-			n.finish(a.flight, n.ownAnswer(r, a))
+			n.finish(kl.flight, n.ownAnswer(r, kl))
 		case claim.Result == nil && claim.Failed == nil:
-			n.finish(a.flight, answer{err: a.err, confirmed: clock.Last})
+			n.finish(kl.flight, answer{err: kl.err, confirmed: clock.Last})
 		default:
-			own, s := n.ownAnswer(r, a), snapshot{key: a.flight.key, entry: a.flight.seen.entry, item: claim.Record}
-			if a.draft != nil {
-				s.entry = own.entry // which spares decoding it again
-			}
-			written, answers, records = append(written, a), append(answers, own), append(records, s)
+			stored = append(stored, kl)
+		}
+	}
+	n.finishStored(r, stored, records, reading)
+}
+
+// ensureRecords gives the tags and the sources of the values records that outlast them.
+func (n *Node) ensureRecords(loads []keyLoad) protocol.TagRecords {
+	var keys []string
+	var life time.Duration
+	listed := map[*sourceSet]bool{}
+	for _, kl := range loads {
+		if kl.draft == nil {
+			continue
+		}
+		life = max(life, kl.draft.End().Sub(kl.draft.At))
+		if listed[kl.sources] {
+			keys = append(keys, n.names.Tags(kl.draft.Tags)...)
+		} else {
+			keys = append(keys, n.names.Dependencies(&kl.draft.Value)...)
+		}
+		listed[kl.sources] = true
+	}
+	return n.store.EnsureTags(context.Background(), keys, life)
+}
+
+// fillClaim gives the claim what it is to write.
+func (n *Node) fillClaim(c *protocol.Claim, r *callResult, kl keyLoad, records protocol.TagRecords) {
+	if n.startsBackoff(r, kl) {
+		c.Failed = func(f record.Failure) record.Failure { return r.nextFailure(f, kl.err) }
+	}
+	d := kl.draft
+	if d == nil {
+		return
+	}
+	c.Result = &d.Value
+	dependencies, err := records.Of(n.names.Dependencies(&d.Value))
+	if err == nil {
+		n.applyOriginLag(r, kl, n.invalidatedInStore(r, kl, dependencies[:len(d.Tags)]))
+	}
+	if d.unconfirmed {
+		err = errUnconfirmedSource
+	}
+	if d.HasDependencies() {
+		c.Refused = cmp.Or(err, r.headErr) // with a stamp from memory, it could be dead on arrival time after time
+	}
+}
+
+// finishStored answers the flights whose results the store has taken. The node reads its own writes as it would
+// anybody's, and so holds them, and learns whether a tag or a Clear has killed them.
+func (n *Node) finishStored(r *callResult, loads []keyLoad, records protocol.TagRecords, reading protocol.Reading) {
+	answers := make([]answer, len(loads))
+	written := make([]snapshot, len(loads))
+	cases := make([]protocol.Case, len(loads))
+	for i, kl := range loads {
+		answers[i] = n.ownAnswer(r, kl)
+		written[i] = snapshot{key: kl.flight.key, held: kl.flight.seen.held, item: kl.claim.Record}
+		if own := answers[i].held; own != nil {
+			written[i].held = own // which spares decoding it again
+			cases[i].Records, _ = records.Of(own.stored.dependencies)
 		}
 	}
 
-	// The node reads its own write as it would anybody's, and so learns whether a tag or a Clear has killed it.
-	for i, s := range n.lookAt(records, at) {
-		switch own := &answers[i]; {
+	for i, s := range n.resolve(context.Background(), written, cases, reading) {
+		own := answers[i]
+		switch {
 		case own.err != nil:
 			own.confirmed = clock.Last
 		case s.deleted:
 			n.counts.RefusedCommits.Add(1)
-		case s.item.Err == nil && s.entry.sameAs(own.entry) && !s.entry.Expired && n.dependenciesStand(written[i]):
-			own.confirmed = at
+		case s.item.Err == nil && s.held.sameAs(own.held) && !s.held.Expired:
+			own.confirmed = reading.At
 		}
-		n.finish(written[i].flight, answers[i])
+		n.finish(loads[i].flight, own)
 	}
 }
 
-// dependenciesStand checks the tags and sources of a value that was too large, since the mark in its place has none.
-func (n *Node) dependenciesStand(a attempt) bool {
-	if a.claim.Refused == nil {
-		return true
+// ownAnswer returns the key's result as an answer that only callers who arrived before its load began may take.
+func (n *Node) ownAnswer(r *callResult, kl keyLoad) answer {
+	own := answer{err: kl.err, loaded: true, confirmed: kl.since}
+	if kl.draft == nil {
+		return own
 	}
-	unchanged, err := n.store.Unchanged(context.Background(), a.flight.key.stored, &a.draft.Value)
-	return unchanged && err == nil && !n.changedLocally(a.flight, &a.draft.Value)
-}
-
-// ensureTags gives the tags and the sources of the run's values records that outlast them.
-func (n *Node) ensureTags(r *run) protocol.TagRecords {
-	var tags []string
-	var life time.Duration
-	for _, a := range r.attempts {
-		if d := a.draft; d != nil && !a.local {
-			tags, life = append(tags, n.names.Tags(d.Tags)...), max(life, d.End().Sub(d.At))
-		}
-	}
-	if life == 0 {
-		return nil
-	}
-	if !r.sources.tooMany() {
-		tags = append(tags, r.sources.keys(n.names)...)
-	}
-	return n.store.EnsureTags(context.Background(), tags, r.head.Stamp, life)
-}
-
-// withResult returns the claim with what it is to write, and an error if the value's tags or sources keep it out of the
-// store.
-func (n *Node) withResult(
-	c protocol.Claim, r *run, a attempt, tags protocol.TagRecords, sourcesErr error,
-) (protocol.Claim, error) {
-	if !c.Held || a.err != nil {
-		if n.startsBackoff(a.err) {
-			c.Failed = func(f record.Failure) record.Failure { return r.nextFailure(f, a.err) }
-		}
-		return c, nil
-	}
-	tagsAt, err := tags.Summary(n.names.Tags(a.draft.Tags))
-	if a.draft.HasDependencies() {
-		// With a stamp from memory, the value could be dead on arrival time after time.
-		err = cmp.Or(err, sourcesErr, r.headErr)
-	}
-	n.applyOriginLag(r, a, max(a.flight.seen.record().InvalidatedAt, r.head.ClearedAt, tagsAt))
-	if c.Result = &a.draft.Value; err != nil || r.sources.tooMany() {
-		c.Result = a.draft.Unkept()
-	}
-	// Other nodes hold their own results for as long as the empty value that is there stays, so it is left alone.
-	if s := &a.flight.seen; err != nil && !c.Leased && !c.Refresh && n.lastUnkept(s) && s.record().Failure.Count == 0 {
-		c.Result = nil
-	}
-	return c, err
-}
-
-// applyOriginLag cuts the attempt's draft short if its load began too soon after an invalidation.
-func (n *Node) applyOriginLag(r *run, a attempt, invalidatedAt clock.Unix) {
-	// An invalidation that the load has outlived came before it, whatever the clock that dated it says.
-	began := r.offset.Unix(a.flight.loadingSince.Time())
-	if until := min(invalidatedAt, began).Add(n.cfg.OriginLag); began < until {
-		if a.draft.CutShort(until); n.names.Group {
-			a.draft.EndsBy = earlier(a.draft.EndsBy, until)
-		}
-	}
-}
-
-// ownAnswer returns the attempt's result as an answer that only callers who arrived before its load began may take.
-func (n *Node) ownAnswer(r *run, a attempt) answer {
-	own := answer{err: a.err, loaded: true, confirmed: a.flight.loadingSince}
-	if a.draft != nil {
-		served := *a.draft
-		served.TTL = max(served.TTL, 1) // with a TTL of 0, the callers would not count it as found
-		if own.entry = n.newEntry(a.flight.key, &served, r.offset); n.store != nil {
-			own.entry.stored.fence = a.claim.Fence
-		}
+	served := *kl.draft
+	served.unkept = served.TTL == 0 && !served.NotFound
+	served.TTL = max(served.TTL, 1) // with a TTL of 0, the callers would not count it as found
+	own.held = n.newCopy(kl.flight.key, &served, r.offset)
+	own.held.confirmed.Raise(kl.since)
+	if own.held.stored != nil {
+		own.held.stored.fence = kl.claim.Fence
 	}
 	return own
-}
-
-// commitLocally keeps the attempt's result in the node's own table, and finishes its flight. fence is where the record
-// was last seen.
-func (n *Node) commitLocally(r *run, a attempt, fence protocol.Fence) {
-	f, backsOff := a.flight, n.startsBackoff(a.err)
-	var failure record.Failure
-	if backsOff {
-		if e := f.seen.entry; e != nil {
-			failure, failure.At = e.failure, r.offset.Unix(e.failedAt())
-		}
-		failure = r.nextFailure(failure, a.err)
-	}
-	n.dropOlderLater(a)
-
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	var e *Entry
-	if a.draft != nil {
-		if n.applyOriginLag(r, a, n.invalidatedAt(f.key, a.draft.Tags)); f.expiredAt > f.loadingSince {
-			a.draft.Expire(a.draft.At)
-		}
-		e = n.newEntry(f.key, a.draft, r.offset)
-	} else if e = n.applyChanges(n.cfg.Table.Get(f.key.user)); e != nil && backsOff {
-		e = n.clone(e)
-	} else {
-		e = n.newEntry(f.key, &draft{Value: record.Value{Stamp: r.head.Stamp}}, 0)
-	}
-	if backsOff {
-		e.setFailure(failure, r.offset.Time(r.ended))
-	}
-	if e.confirmed.Load() == 0 {
-		e.confirmed.Raise(f.loadingSince)
-	}
-
-	own, standing := n.ownAnswer(r, a), n.applyChanges(e)
-	refreshed := a.draft != nil && a.draft.refreshed && !f.unwanted()
-	if refreshed {
-		n.beatEarlierLoads(f)
-	}
-	if f.unwanted() || standing == nil {
-		if refreshed {
-			n.hold(f.key, nil, clock.Last) // what killed the result may have spared the value that it replaces
-		}
-		n.counts.RefusedCommits.Add(1)
-		n.finishLocked(f, own)
-		return
-	}
-	if a.draft != nil || backsOff {
-		if old := e.stored; old != nil {
-			e.stored = &stored{key: old.key, value: old.value, tags: old.tags, private: privateFence(a, fence)}
-		}
-		n.hold(f.key, e, clock.Last)
-	}
-	// Callers who joined late go round again if there is a store, which may be back and know better, or if the value had
-	// too many sources to track.
-	if a.err != nil || n.store == nil && !standing.Expired && !r.sources.tooMany() {
-		own.confirmed = clock.Last
-	}
-	n.finishLocked(f, own)
-}
-
-// privateFence returns the fence that lets a local result outlast the next look, if the store is up and merely would
-// not take it. What a node made while the store was down is not trusted once it is back.
-func privateFence(a attempt, fence protocol.Fence) *protocol.Fence {
-	// "No record" is a weak fence, since a tombstone can be evicted. Only a full store leaves no other choice.
-	err := a.claim.Record.Err
-	if a.flight.progress.plan == loadAlone || errors.Is(err, storeclient.ErrDown) ||
-		fence.Era == 0 && !errors.Is(err, storeclient.ErrRefused) {
-		return nil
-	}
-	return &fence
-}
-
-// invalidatedAt returns the time of the last invalidation that this node knows of, for a key with those tags; or 0.
-func (n *Node) invalidatedAt(k key, tags []string) clock.Unix {
-	at := max(n.changes.Invalidated(n.changeName(k)), n.cleared.Last(changes.Deleted))
-	for _, tag := range n.names.Tags(tags) {
-		at = max(at, n.changes.Invalidated(changes.NameOf(tag)))
-	}
-	if at == 0 {
-		return 0
-	}
-	return n.clock.Offset().Unix(min(at.Time(), n.clock.Now()))
 }

@@ -16,29 +16,35 @@ import (
 // Longest caps every duration, so that sums of them cannot overflow.
 const Longest = 10 * 365 * 24 * time.Hour
 
-// Config is corral.Options, checked and with its defaults, which documents the fields.
-type Config struct {
+// Settings is the fields of corral.Options that the engine takes as they are, checked and with their defaults. Package
+// corral fills it in without naming the fields, so it does not compile if one is forgotten.
+type Settings struct {
 	Name                                     string
-	Version                                  record.Version
 	Store                                    store.Store
-	Group                                    *Group // nil for a lone cache
-	Strategy                                 *policy.Strategy
 	TTL, StaleFor, StaleIfError, NotFoundTTL time.Duration
 	SoftTimeout, OriginLag, NearTTL          time.Duration
 	LoadTimeout, LeaseTTL, StoreTimeout      time.Duration
+	BatchWindow, KeepWarm                    time.Duration
 	Beta, Jitter                             float64
 	MaxEntries                               int
 	NotFound                                 error
 	RequireStore                             bool
-	Limiter                                  *limit.Limiter
 	Logger                                   *slog.Logger
+}
 
-	Loader                Loader // Options.Load or LoadMany, or nil
-	MaxBatch              int    // 0 unless it is LoadMany
-	BatchWindow, KeepWarm time.Duration
+// Config is all that a node is made from.
+type Config struct {
+	Settings
+	Version  record.Version
+	Group    *Group // nil for a lone cache
+	Strategy *policy.Strategy
+	Limiter  *limit.Limiter
+
+	Loader   Loader // Options.Load or LoadMany, or nil
+	MaxBatch int    // 0 unless it is LoadMany
 
 	// corral.Observer's hooks. Each may be nil.
-	OnLoad func(context.Context, LoadStart) (context.Context, func(LoadEnd))
+	OnLoad func(ctx context.Context, keys int, cause Cause, background bool) (context.Context, OnLoadEnd)
 	OnWait func(ctx context.Context, waited time.Duration, outcome Outcome)
 
 	Types Types
@@ -47,55 +53,45 @@ type Config struct {
 	HugeValues bool // as the codec says; see huge.go
 }
 
-// LoadStart is corral.LoadStart.
-type LoadStart struct {
-	Keys       int
-	Cause      Cause
-	Background bool
-}
+// OnLoadEnd is told how a call of a loader ended. It may be nil.
+type OnLoadEnd func(took, queued time.Duration, err error, callers []context.Context)
 
-// LoadEnd is corral.LoadEnd.
-type LoadEnd struct {
-	Duration time.Duration
-	Err      error
-	Callers  []context.Context
-	Queued   time.Duration
-}
-
-// Policy is corral.Policy.
-type Policy struct {
-	TTL, StaleFor, StaleIfError, KeepFor time.Duration
-	Tags                                 []string
-}
-
-// A Boxed value is a *V of the cache that it came from. One that is from [Types.Decode], and so in an entry of a cache
+// A Boxed value is a *V of the cache that it came from. One that is from [Types.Decode], and so in a copy of a cache
 // with a store, points to whatever that cache holds of a value.
 type Boxed unsafe.Pointer
 
 // Types is the steps and options that depend on a cache's K and V.
 type Types interface {
+	// KeyText returns the key's text in the store. Without a store, it is a hash that only names the key's changes.
 	KeyText(key any) (string, error)
 	Tags(key any) []string
-	Adapt(key any, value Boxed, p Policy) Policy
+	// Adapt applies Options.Adapt to the durations and the tags of v.
+	Adapt(key any, value Boxed, v *record.Value)
 	Encode(value Boxed) ([]byte, error)
 	// Decode returns what the node is to hold of a value. earlier says that data is from record.Version's earlier name.
 	Decode(data []byte, earlier bool) (held Boxed, err error)
 
-	// NewEntry returns a zero Entry with a copy of held right behind it. No entry is made in any other way.
-	NewEntry(held Boxed) *Entry
+	// NewCopy returns a zero Copy with the held value right behind it. No copy is made in any other way.
+	NewCopy(held Boxed) *Copy
 	Size(key any, held Boxed, encoded []byte) (int, error)
 	// Previous returns what corral.Previous finds in a loader's context, given the value that is being replaced.
-	Previous(held Boxed) any
+	Previous(held Boxed) Previous
 }
 
-// A Table is the node's bounded map of entries.
+// Previous hands a loader the value that its load replaces.
+type Previous interface {
+	// Gave reports whether the loader has asked for the value, and got this one.
+	Gave(value Boxed) bool
+}
+
+// A Table is the node's bounded map of copies.
 type Table interface {
-	Get(key any) *Entry
-	// Peek is Get, but does not count as a use of the entry.
-	Peek(key any) *Entry
-	// Update replaces the key's entry, in one step, by what change makes of it. nil is no entry.
-	Update(key any, change func(*Entry) *Entry)
-	All() iter.Seq2[any, *Entry]
+	Get(key any) *Copy
+	// Peek is Get, but does not count as a use of the copy.
+	Peek(key any) *Copy
+	// Update replaces the key's copy, in one step, by what change makes of it. nil is no copy.
+	Update(key any, change func(*Copy) *Copy)
+	All() iter.Seq2[any, *Copy]
 	Clear()
 }
 
@@ -108,7 +104,7 @@ type Loader interface {
 	TakesOneKey() bool
 }
 
-// A LoadResult is what one call of a loader made of its keys.
+// A LoadResult is what a loader returned.
 type LoadResult struct {
 	Keys    []KeyResult // one for each key that it was asked for
 	Unasked []any       // other keys that it answered under

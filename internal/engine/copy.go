@@ -1,105 +1,233 @@
 package engine
 
 import (
-	"context"
+	"sync/atomic"
+	"unsafe"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
-	"github.com/corral/corral/store"
 )
 
-// recopy returns the snapshot with a new entry, made from its record, and holds that entry.
-func (n *Node) recopy(ctx context.Context, s snapshot, q *protocol.Query, inv protocol.Invalidations) snapshot {
-	// Callers who read the same new record take turns, and all but the first find their work done.
-	before := s.entry
-	if s.entry = n.cfg.Table.Get(s.key.user); s.entry != before && n.confirm(ctx, s.entry, &s, inv) {
-		return s
-	}
-	if len(s.item.Value) > 0 {
-		mu := &n.decoding[uint64(n.changeName(s.key))%uint64(len(n.decoding))]
-		mu.Lock()
-		defer mu.Unlock()
-		if s.entry = n.cfg.Table.Get(s.key.user); s.copies(s.entry) && n.confirm(ctx, s.entry, &s, inv) {
-			return s
-		}
-	}
-	held, rec := s.entry, s.record()
-	if s.damaged {
-		n.log.Trouble("corral: a damaged or foreign entry counts as a miss", "key", s.key.user)
-	}
-	e, err := n.copyValue(&s, q, inv, before, held)
-	if err != nil {
-		s.damaged = true
-		n.log.Trouble("corral: a value that cannot be decoded counts as a miss", "key", s.key.user, "error", err)
-	}
-	if rec.Failure.Count > 0 && n.cfg.Strategy.Leases {
-		if e == nil {
-			e = n.newEntry(s.key, &draft{}, 0)
-		}
-		e.setFailure(rec.Failure, n.failureTime(rec.Failure, before, held))
-	}
-	if e != nil {
-		e.stored.revision = string(store.Revision(s.item.Value))
-		e.stored.fence = protocol.Fence{Era: rec.Era, Expires: rec.Expires}
-		e.stored.expiredAt, e.stored.leased = inv.ExpiredAt, rec.Lease.Token != 0
-		if e.Content != policy.Nothing && (s.item.Partial || len(s.item.Value) >= largeRecord) {
-			e.stored.large = rec.WithoutData()
-		}
-		e.confirmed.Raise(s.at)
-	}
-	if s.damaged {
-		n.counts.Undecodable.Add(1)
-	}
-	if e != nil || held != nil {
-		n.hold(s.key, e, s.at)
-	}
-	s.entry, s.deleted = e, inv.Deleted
-	s.lapsed = s.lapsed || before.state().HasResult() && s.at.Time() >= before.Stale
-	return s
+// A Copy is what a node holds of a key: a near copy of the store's value or, without a store, the only one. Once shared
+// it is immutable, but for its atomic fields.
+type Copy struct {
+	policy.Life
+	*details
+
+	// confirmed is a tick from before the copy was last known to be right: before the store call that found it, or
+	// before its load if the store has no part in it. A change that is logged later applies to it.
+	confirmed clock.Atomic[clock.Tick]
 }
 
-// copyValue returns the entry for a stored value, or nil if there is none that stands. It takes the decoded value from
-// an earlier entry if it can.
-func (n *Node) copyValue(
-	s *snapshot, q *protocol.Query, inv protocol.Invalidations, earlier ...*Entry,
-) (*Entry, error) {
-	if q.Value == nil || inv.Deleted {
-		return nil, nil
-	}
-	k, d := s.key, &draft{Value: *q.Value, loadedAt: q.LoadedAt, refreshed: s.record().Refreshed == q.Value.ID}
-	d.Expire(inv.ExpiredAt)
-	decoded := d.NotFound || contentOf(&d.Value) == policy.Nothing
-	for _, e := range earlier {
-		if !decoded && e != nil && e.Content != policy.Nothing && e.stored.value.ID == d.ID {
-			d.value, d.size, decoded = e.Value(), e.size, true
-		}
-	}
-	if !decoded {
-		var err error
-		d.value, d.size, err = n.decode(k.user, d.Data, d.Version)
-		if err != nil {
-			return nil, err
-		}
-	}
-	e := n.newEntry(k, d, n.clock.Offset())
-	e.stored.value.ExpiredAt = q.Value.ExpiredAt
-	return e, nil
+// details is the rest of a copy. The plain copies of a cache without a store share one, which keeps them small.
+type details struct {
+	policy.Status
+	failure record.Failure // its At only tells one failure from another: see FailingUntil
+	size    int
+	watch   *changes.Watch
+	meta    *record.Value // without its Data; all zero in a plain copy
+	stored  *stored       // nil without a store
+	warm    *warmKey      // with KeepWarm, once it is held
+
+	loadMarks
+	sourceExpired bool // so it is no longer of use to Previous
 }
 
-// failureTime places a stored failure on the node's clock. It came after the node last looked and not after now, which
-// keeps a skewed clock from skipping the back-off or stretching it.
-func (n *Node) failureTime(f record.Failure, earlier ...*Entry) clock.Time {
-	at, now := n.clock.Offset().Time(f.At), n.clock.Now()
-	for _, e := range earlier {
+// loadMarks is what only the node that made a value, or the record's last Refresh, can say of it.
+type loadMarks struct {
+	loadedAt    clock.Tick // from before its load, if this node made it
+	refreshed   bool       // its load was a Refresh's
+	refreshedAt clock.Tick // of the change that this Refresh logged for the values built from the key, or 0
+	unconfirmed bool       // it was built from a copy that the store could not confirm
+	unkept      bool       // it is a value with a TTL of 0, for the callers who waited for it
+}
+
+// stored ties a copy to the store.
+type stored struct {
+	key          key
+	dependencies []string       // the keys of its tags' and its sources' records
+	fence        protocol.Fence // of the record that it was read from, or of its load's claim
+
+	// revision is that of the record that it was read from, and verdict what was then said of it. While both stand, a
+	// read need not parse or decode anything.
+	revision string
+	verdict  protocol.Verdict
+	leased   bool
+	large    *record.Entry // that record without its data, if it is large; see large.go
+
+	// expiredCounts has, if the verdict is that it has expired, the count at which each dependency last did.
+	expiredCounts []uint64
+
+	// A private copy is a result that the store would not take. It stands while the record stays at its fence, and has
+	// no value but the one that the load was to replace.
+	private  bool
+	replaces uint64
+
+	rechecking atomic.Bool // it is queued to be confirmed in the background
+}
+
+// Value returns what NewCopy put behind c, which spares every copy a word and a hit one trip to memory. No padding
+// comes between, since nothing is aligned more than c's last field.
+func (c *Copy) Value() Boxed { return Boxed(unsafe.Add(unsafe.Pointer(c), unsafe.Sizeof(*c))) }
+
+// Size returns what the copy counts for in MaxBytes.
+func (c *Copy) Size() int {
+	const perSource = 112
+	if c.stored == nil {
+		return c.size
+	}
+	return c.size + perSource*len(c.meta.Sources)
+}
+
+// newCopy returns the copy of a draft. Every deadline is derived here, from the end of the load, so that no copy starts
+// a new life.
+func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
+	c := n.cfg.Types.NewCopy(d.value)
+	c.Life = policy.Life{Loaded: offset.Time(d.At), Stale: offset.Time(d.FreshUntil()), Delta: d.Delta}
+	status := policy.Status{
+		Content: contentOf(&d.Value), Expired: d.ExpiredAt != 0, Provisional: d.Provisional,
+		StaleFor: d.StaleFor, StaleIfError: d.StaleIfError, KeepFor: d.KeepFor,
+	}
+	if status.Expired {
+		c.Stale = min(c.Stale, n.clock.Now()) // even if the clock that marked it is ahead
+	}
+	isPlain := d.size == 0 && !d.HasDependencies() && d.FreshBy == 0 && d.EndsBy == 0 && !d.refreshed && !d.unkept
+	if isPlain && n.plain != nil && status == n.plain.Status {
+		c.details = n.plain
+		return c
+	}
+
+	dependencies := n.names.Dependencies(&d.Value)
+	c.details = &details{Status: status, size: d.size, meta: new(d.Value), loadMarks: d.loadMarks}
+	c.meta.Data = nil
+	c.watch = n.newWatch(&d.Value, dependencies, d.includes)
+	if n.store.HasStore() {
+		c.stored = &stored{key: k, dependencies: dependencies}
+		c.watch.Key = n.changes.Track(changes.NameOf(k.name))
+	}
+	return c
+}
+
+// newWatch returns the trackers of a value's dependencies, and of Clears of its cache and of those that it was built
+// from. includes is as in a draft.
+func (n *Node) newWatch(v *record.Value, dependencies []string, includes map[string]clock.Tick) *changes.Watch {
+	w := &changes.Watch{Cache: n.cleared}
+	for i, name := range dependencies {
+		tracker := &n.changes.Anything // see record.Everything
+		if name != n.names.Head {
+			tracker = n.changes.Track(changes.NameOf(name))
+		}
+		w.Others = append(w.Others, changes.Dependency{Tracker: tracker, IsSource: i >= len(v.Tags), Includes: includes[name]})
+	}
+	last := n.names.Member
+	for _, s := range v.Sources {
+		if member, _, ok := s.Name.Key(); ok && member != last {
+			w.Others = append(w.Others, changes.Dependency{Tracker: n.changes.Track(changes.NameOf(n.names.Cleared(member)))})
+			last = member
+		}
+	}
+	return w
+}
+
+func contentOf(v *record.Value) policy.Content {
+	switch {
+	case v.TTL == 0 && (v.KeepFor == 0 || v.NotFound):
+		return policy.Nothing
+	case v.TTL == 0:
+		return policy.PreviousOnly
+	case v.NotFound:
+		return policy.NotFound
+	}
+	return policy.Found
+}
+
+// clone returns a copy whose details may be changed.
+func (n *Node) clone(c *Copy) *Copy {
+	clone := n.cfg.Types.NewCopy(c.Value())
+	clone.Life = c.Life
+	clone.details = new(*c.details)
+	clone.confirmed.Raise(c.confirmed.Load())
+	return clone
+}
+
+// setFailure gives a new copy a run of failures, of which the last was at that time.
+func (c *Copy) setFailure(f record.Failure, at clock.Time) {
+	c.failure = f
+	c.FailingUntil = at.Add(f.End().Sub(f.At))
+	c.RetryAt = 0
+	if f.Wait > 0 {
+		c.RetryAt = at.Add(f.Wait)
+	}
+}
+
+// failedAt returns the time that setFailure was given.
+func (c *Copy) failedAt() clock.Time { return c.FailingUntil.Add(c.failure.At.Sub(c.failure.End())) }
+
+// state lets a missing copy be decided on like any other.
+func (c *Copy) state() policy.State {
+	if c == nil {
+		return policy.State{}
+	}
+	return policy.State{Life: c.Life, Status: &c.Status}
+}
+
+// isPrivate and sameAs take a nil copy too.
+func (c *Copy) isPrivate() bool { return c != nil && c.stored != nil && c.stored.private }
+
+// sameAs reports whether two copies hold the result of one load.
+func (c *Copy) sameAs(other *Copy) bool {
+	return c == other || c != nil && other != nil && c.stored != nil && c.meta.ID == other.meta.ID
+}
+
+// asKnownHere returns c as it stands by the changes that this node has made or heard of. c may be nil.
+func (n *Node) asKnownHere(c *Copy) *Copy {
+	if c == nil {
+		return nil
+	}
+	return n.afterVerdict(c, n.store.Judge(&protocol.Case{Watch: c.watch, Since: c.confirmed.Load()}, nil))
+}
+
+// afterVerdict returns what is left of c: itself, a clone that is expired, one that has only its back-off, or nil.
+func (n *Node) afterVerdict(c *Copy, v protocol.Verdict) *Copy {
+	switch {
+	case v.Stands():
+		return c
+	case v.KeyDeleted || v.Deleted && c.failure.Count == 0: // only a Delete or a Set of the key ends a back-off
+		return nil
+	}
+	c = n.clone(c)
+	c.Deleted = v.Deleted
+	if !v.Deleted {
+		c.Expired = true
+		c.Stale = min(c.Stale, n.clock.Offset().Time(v.ExpiredAt), n.clock.Now())
+		c.sourceExpired = c.sourceExpired || v.SourceExpired
+	}
+	return c
+}
+
+// hold makes c the key's copy. A c that is nil, or of no use, removes the copy. If c comes from a look, from is its
+// snapshot, and a copy stays that is newer than the look.
+func (n *Node) hold(k key, c *Copy, from *snapshot) {
+	held := false
+	n.cfg.Table.Update(k.user, func(old *Copy) *Copy {
 		switch {
-		case e == nil:
-		case e.failure.Count == f.Count && e.failure.Wait == f.Wait:
-			return e.failedAt()
-		default:
-			at = max(at, e.confirmed.Load().Time())
+		case old != nil && from != nil && (old.confirmed.Load() > from.at || old.isPrivate() && old != from.inTable):
+			return old
+		case c == nil || c.Content == policy.Nothing && c.failure.Count == 0:
+			return nil
+		case n.cfg.KeepWarm > 0:
+			c.inheritWarmth(k.user, old)
 		}
+		held = true
+		return c
+	})
+	if held && c.warm != nil {
+		n.warmer.replan(c, n.clock.Now())
 	}
-	return min(at, now)
+	if held && c.confirmed.Load() < n.near.subscribedAt.Load() {
+		n.recheckLater(c)
+	}
 }

@@ -7,36 +7,6 @@ import (
 	"github.com/corral/corral/internal/limit"
 )
 
-// Outcome is corral.Outcome.
-type Outcome uint8
-
-// The outcomes, in the order of package corral's.
-const (
-	Failed Outcome = iota
-	Hit
-	NearHit
-	StaleHit
-	Loaded
-	Shared
-	Fallback
-	Outcomes
-)
-
-// Cause is corral.Cause.
-type Cause uint8
-
-// The causes, in the order of package corral's.
-const (
-	CauseAbsent Cause = iota
-	CauseExpired
-	CauseEarly
-	CauseInvalidated
-	CauseUndecodable
-	CauseNotKept
-	CauseStoreDown
-	Causes
-)
-
 // Counts is what corral.Stats is made from.
 type Counts struct {
 	Reads tally.Tally // by Outcome
@@ -61,12 +31,7 @@ type StoreCounts struct{ Errors, Outages, HeadLosses atomic.Uint64 }
 func (n *Node) StoreCounts() *StoreCounts { return &n.group.counts }
 
 // StoreHealth reports whether some server is given up on, and how many invalidations are being retried.
-func (n *Node) StoreHealth() (down bool, pending int) {
-	if n.store == nil {
-		return false, 0
-	}
-	return n.store.Down(), n.store.Pending()
-}
+func (n *Node) StoreHealth() (down bool, pending int) { return n.store.Down(), n.store.Pending() }
 
 // LimiterStats returns the Limiter's limit, and the node's part of its running and queued loads.
 func (n *Node) LimiterStats() limit.Stats {

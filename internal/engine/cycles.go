@@ -16,21 +16,21 @@ const maxWaitsFor = 64
 // caches, and only reads inside loaders take it. It is taken after a node's mutex.
 var nesting sync.Mutex
 
-// outerCalls describes the loaders that will wait if a read does: the one that it is made in, and all that wait for
+// outerLoaders describes the loaders that will wait if a read does: the one that it is made in, and all that wait for
 // that one.
-type outerCalls struct {
-	all     []*call
-	related []*call // those whose keys certainly need the read: no batch of unrelated keys lies on the way to them
+type outerLoaders struct {
+	all     []*runningLoader
+	related []*runningLoader // those whose keys certainly need the read: no batch of unrelated keys lies on the way to them
 
 	inLoadMany bool        // one of them is the LoadMany of the cache that is read
 	slot       *limit.Slot // the nearest of that cache's Limiter
 }
 
-// outerCalls is for a read of n that is made in c. The caller holds nesting.
-func (c *call) outerCalls(n *Node) outerCalls {
-	o := outerCalls{
-		all:     c.withWaiters(everyCall),
-		related: c.withWaiters(func(c *call) bool { return !c.loadMany || len(c.attempts) == 1 }),
+// outerLoaders is for a read of n that is made in l. The caller holds nesting.
+func (l *runningLoader) outerLoaders(n *Node) outerLoaders {
+	o := outerLoaders{
+		all:     l.withWaiters(everyLoader),
+		related: l.withWaiters(func(l *runningLoader) bool { return !l.loadMany || len(l.batch.all) == 1 }),
 	}
 	for _, outer := range o.all {
 		o.inLoadMany = o.inLoadMany || outer.node == n && outer.loadMany
@@ -41,17 +41,17 @@ func (c *call) outerCalls(n *Node) outerCalls {
 	return o
 }
 
-// withWaiters returns c and the calls that wait for it, nearest first, going only through those that include accepts.
-func (c *call) withWaiters(include func(*call) bool) (found []*call) {
-	visit := func(c *call) {
-		if !c.ended.Load() && include(c) && !slices.Contains(found, c) {
-			found = append(found, c)
+// withWaiters returns l and the loaders that wait for it, nearest first, going only through those that include accepts.
+func (l *runningLoader) withWaiters(include func(*runningLoader) bool) (found []*runningLoader) {
+	visit := func(l *runningLoader) {
+		if !l.ended.Load() && include(l) && !slices.Contains(found, l) {
+			found = append(found, l)
 		}
 	}
-	visit(c)
+	visit(l)
 	for i := 0; i < len(found); i++ { //nolint:intrange // found grows
-		for _, a := range found[i].attempts {
-			for _, waiter := range a.flight.waiters {
+		for _, kl := range found[i].batch.all {
+			for _, waiter := range kl.flight.waiters {
 				visit(waiter)
 			}
 		}
@@ -59,16 +59,16 @@ func (c *call) withWaiters(include func(*call) bool) (found []*call) {
 	return found
 }
 
-// checkWait says what would come of waiting for a key that has these flights. If an outer call is loading the key, that
+// checkWait says what would come of waiting for a key that has these flights. If an outer loader is loading the key, that
 // is a cycle, or only the result of how unrelated keys were batched. In the second case the key must be loaded again,
 // in a batch of maxKeys at most. Batches thus shrink until a true cycle shows.
-func (o *outerCalls) checkWait(flights []*flight) (maxKeys int, err error) {
+func (o *outerLoaders) checkWait(flights []*flight) (maxKeys int, err error) {
 	for _, f := range flights {
-		if slices.Contains(o.related, f.call) {
+		if slices.Contains(o.related, f.running) {
 			return 0, errOwnKey
 		}
-		if slices.Contains(o.all, f.call) {
-			if half := (len(f.call.keys) + 1) / 2; maxKeys == 0 || half < maxKeys {
+		if slices.Contains(o.all, f.running) {
+			if half := (len(f.running.keys) + 1) / 2; maxKeys == 0 || half < maxKeys {
 				maxKeys = half
 			}
 		}
@@ -101,15 +101,15 @@ func (f *flight) holderWaitsForCaller(rec *record.Entry) (cycle bool) {
 	nesting.Lock()
 	defer nesting.Unlock()
 	for _, waiter := range f.waiters {
-		for _, outer := range waiter.withWaiters(everyCall) {
+		for _, outer := range waiter.withWaiters(everyLoader) {
 			for _, token := range rec.WaitsFor {
-				outer.waitsFor.add(token)
-				cycle = cycle || slices.ContainsFunc(outer.attempts, func(a attempt) bool { return a.claim.Token == token })
+				outer.batch.waitsFor.add(token)
+				cycle = cycle || slices.ContainsFunc(outer.batch.all, func(kl keyLoad) bool { return kl.claim.Token == token })
 			}
-			outer.waitsFor.add(rec.Lease.Token)
+			outer.batch.waitsFor.add(rec.Lease.Token)
 		}
 	}
 	return cycle
 }
 
-func everyCall(*call) bool { return true }
+func everyLoader(*runningLoader) bool { return true }

@@ -14,27 +14,33 @@ import (
 // A draft is a value on its way into the cache, with the record that describes it.
 type draft struct {
 	record.Value
-	value    Boxed
-	size     int
-	loadedAt clock.Tick // from before its load, if this node made it
+	loadMarks
+	value Boxed
+	size  int
 
-	refreshed, unconfirmed bool // as in details
+	// includes has, by the key of a source's record, a change that the loader made itself by a Refresh of that source.
+	includes map[string]clock.Tick
 }
 
 // newDraft applies the policy to a value, which is nil for not found. tags are from corral.Tag. With a store, it takes
 // the value through the codec and back.
 func (n *Node) newDraft(user any, value Boxed, tags []string) (*draft, error) {
 	cfg := &n.cfg
-	tags = append(cfg.Types.Tags(user), tags...)
-	if value == nil {
-		d := &draft{Value: n.describe(Policy{TTL: cfg.NotFoundTTL, Tags: tags})}
-		d.NotFound = true
+	d := &draft{value: value, Value: record.Value{
+		Version: cfg.Version.Name, Tags: append(cfg.Types.Tags(user), tags...), NotFound: value == nil, TTL: cfg.NotFoundTTL,
+	}}
+	if d.NotFound {
+		n.normalize(&d.Value)
 		return d, nil
 	}
-	p := Policy{TTL: cfg.TTL, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError, Tags: tags}
-	d := &draft{value: value, Value: n.describe(cfg.Types.Adapt(user, value, p))}
+	d.TTL = cfg.TTL
+	d.StaleFor = cfg.StaleFor
+	d.StaleIfError = cfg.StaleIfError
+	cfg.Types.Adapt(user, value, &d.Value)
+	n.normalize(&d.Value)
+
 	var err error
-	if n.store == nil {
+	if !n.store.HasStore() {
 		d.size, err = cfg.Types.Size(user, value, nil)
 		return d, err
 	}
@@ -42,8 +48,7 @@ func (n *Node) newDraft(user any, value Boxed, tags []string) (*draft, error) {
 	if err != nil {
 		return nil, fmt.Errorf("corral: encoding a value: %w", err)
 	}
-	d.value, d.size, err = n.decode(user, data, d.Version)
-	if err != nil {
+	if err := n.decode(d, user, data); err != nil {
 		return nil, fmt.Errorf("corral: decoding a value that was just encoded: %w", err)
 	}
 	if contentOf(&d.Value) != policy.Nothing {
@@ -52,38 +57,38 @@ func (n *Node) newDraft(user any, value Boxed, tags []string) (*draft, error) {
 	return d, nil
 }
 
-func (n *Node) describe(p Policy) record.Value {
-	clamp := func(d time.Duration) time.Duration { return min(max(d, 0), Longest) }
-	v := record.Value{
-		Version: n.cfg.Version.Name,
-		TTL:     policy.Jittered(clamp(p.TTL), n.cfg.Jitter, random.Float64()),
-		KeepFor: clamp(p.KeepFor),
+// normalize bounds the durations that Adapt may have set, applies Jitter, and sorts the tags.
+func (n *Node) normalize(v *record.Value) {
+	for _, d := range []*time.Duration{&v.TTL, &v.StaleFor, &v.StaleIfError, &v.KeepFor} {
+		*d = min(max(*d, 0), Longest)
 	}
-	if v.TTL > 0 && !n.cfg.Strategy.NeverStale {
-		v.StaleFor, v.StaleIfError = clamp(p.StaleFor), clamp(p.StaleIfError)
+	v.TTL = policy.Jittered(v.TTL, n.cfg.Jitter, random.Float64())
+	if v.TTL == 0 || n.cfg.Strategy.NeverStale {
+		v.StaleFor = 0
+		v.StaleIfError = 0
 	}
-	if len(p.Tags) > 0 {
-		v.Tags = slices.Compact(slices.Sorted(slices.Values(p.Tags)))
-	}
-	return v
+	v.Tags = slices.Compact(slices.Sorted(slices.Values(v.Tags)))
 }
 
-// decode returns what the node is to hold of data, which is stored under that version.
-func (n *Node) decode(user any, data []byte, version string) (held Boxed, size int, err error) {
+// decode gives the draft what the node is to hold of data, and its size.
+func (n *Node) decode(d *draft, user any, data []byte) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = panicError(r, "decoding")
 		}
 	}()
-	held, err = n.cfg.Types.Decode(data, version != n.cfg.Version.Name)
+	d.value, err = n.cfg.Types.Decode(data, d.Version != n.cfg.Version.Name)
 	if err != nil {
-		return nil, 0, err
+		return err
 	}
-	size, err = n.cfg.Types.Size(user, held, data)
-	return held, size, err
+	d.size, err = n.cfg.Types.Size(user, d.value, data)
+	return err
 }
 
 // date says which load made the draft, when it ended and how long it took.
 func (d *draft) date(id uint64, at clock.Unix, delta, leaseTTL time.Duration) {
-	d.ID, d.At, d.Delta, d.Hold = id, at, delta, leaseTTL+2*delta
+	d.ID = id
+	d.At = at
+	d.Delta = delta
+	d.Hold = leaseTTL + 2*delta
 }

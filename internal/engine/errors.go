@@ -27,6 +27,9 @@ var (
 type RetryError struct {
 	Err  error
 	Wait time.Duration
+
+	// OfSource says that a loader got it from a read of another key. The wait is that key's, not the loader's.
+	OfSource bool
 }
 
 func (e *RetryError) Error() string { return e.Err.Error() }
@@ -41,6 +44,9 @@ func (e pausedError) Error() string { return fmt.Sprintf("%v: %v", ErrBackoff, e
 func (e pausedError) Is(target error) bool { return target == ErrBackoff }
 
 func storeError(err error) error { return fmt.Errorf("%w: %w", ErrStore, err) }
+
+// readError is the error of a read that needs the store, and could not reach it.
+func (n *Node) readError(err error) error { return n.asFailure(storeError(err)) }
 
 // isOriginFailure reports whether some part of a load's error says anything about the origin.
 func isOriginFailure(err error) bool { return err != nil && !everyPart(err, originWasNotAsked) }

@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"github.com/corral/corral/internal/engine/changes"
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/protocol"
 )
 
@@ -24,9 +24,9 @@ func (g listener) Changed(op protocol.Op, name string, own bool) {
 // logChange applies a change to the copies that it concerns. The caller holds g.mu.
 func (g *Group) logChange(op protocol.Op, name string) {
 	if name == g.names.Head {
-		g.changes.RecordAll(changes.Deleted)
+		g.store.Changes.RecordAll(changes.Deleted)
 	} else {
-		g.changes.Record(changes.NameOf(name), kindOf(op))
+		g.store.Changes.Record(changes.NameOf(name), kindOf(op))
 	}
 }
 
@@ -41,15 +41,15 @@ func kindOf(op protocol.Op) changes.Kind {
 // should not wait for that.
 func (g listener) Subscribed() {
 	for _, n := range g.openMembers() {
-		n.near.subscribedAt.Raise(g.clock.Tick())
-		signal(n.near.subscribed)
+		n.near.subscribedAt.Raise(g.store.Clock.Tick())
+		n.near.subscribed.Send()
 	}
 	g.notifyAll()
 }
 
 // NoticesLost sends every copy and every waiting flight back to the store.
 func (g listener) NoticesLost() {
-	g.changes.RecordAll(changes.Any)
+	g.store.Changes.RecordAll(changes.Any)
 	g.notifyAll()
 }
 

@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/protocol"
 )
 
 // A state is where a flight is on its way to an answer.
@@ -35,10 +37,11 @@ var transitions = [...][]state{
 type flight struct {
 	// Set when it starts.
 	key     key
-	job     *job
+	loader  *boundLoader
+	watch   changes.Watch // of its key and its cache
 	started clock.Tick
 	cold    bool // there was no value to serve
-	warming bool // KeepWarm started it
+	reload  bool // its key has a copy that is only in doubt; see outage.go
 	maxKeys int  // in a batch that has it, or 0 for the usual
 
 	// Safe for concurrent use by themselves.
@@ -54,35 +57,27 @@ type flight struct {
 	// Guarded by the node's mutex.
 	state        state
 	loadingSince clock.Tick // from before the look that let it load, or 0
-	unwantedAt   clock.Tick // of the last local Delete, or of the loss of its lease; or 0
-	expiredAt    clock.Tick // of the last local Expire
+	beaten       bool       // its load has lost its lease, or a later Refresh has ended first
 	outdated     bool       // its record may have changed since it last looked
-	wake         chan struct{}
+	wake         protocol.Signal
 	batch        *batch             // while it is queued
-	call         *call              // once it is loading
+	running      *runningLoader     // once it is loading
 	callers      []*context.Context // for the Observer, the first few of them
 
-	waiters []*call // the loaders among its callers; guarded by nesting
+	waiters []*runningLoader // the loaders among its callers; guarded by nesting
 
 	answered chan struct{} // closed once answer is set
 	answer   answer
 }
 
-// An answer is how a flight ended.
+// An answer is how a flight ended. The zero answer sends every caller round again.
 type answer struct {
-	entry     *Entry
+	held      *Copy
 	err       error
 	loaded    bool // by this flight
 	at        clock.Time
-	storeErr  error      // why the store could not confirm the entry, if it could not
+	storeErr  error      // why the store could not confirm the copy, if it could not
 	confirmed clock.Tick // callers who began before this may take it
-}
-
-// A job is a loader and its context. Only flights of one job can share a call of the loader. A caller's loader gets a
-// job for each read, and the cache's own has one for good.
-type job struct {
-	ctx    context.Context // the caller's, without its cancellation
-	loader Loader
 }
 
 // moveTo is the only way that a flight changes state. The caller holds the node's mutex.
@@ -115,36 +110,46 @@ func (f *flight) wait(ctx context.Context, timeout <-chan time.Time) bool {
 	return f.ended()
 }
 
-func (f *flight) ended() bool { return isClosed(f.answered) }
-
-func isClosed(ch <-chan struct{}) bool {
+func (f *flight) ended() bool {
 	select {
-	case <-ch:
+	case <-f.answered:
 		return true
 	default:
 		return false
 	}
 }
 
-// unwanted reports whether the flight is loading a value that has since been deleted.
-func (f *flight) unwanted() bool { return f.loadingSince != 0 && f.unwantedAt > f.loadingSince }
+// judgeFlight says what this node knows to have happened to the flight's key since a tick.
+func (n *Node) judgeFlight(f *flight, since clock.Tick) protocol.Verdict {
+	return n.store.Judge(&protocol.Case{Watch: &f.watch, Since: since}, nil)
+}
+
+// unwanted reports whether the flight is loading a value that will not be kept. The caller holds n.mu.
+func (n *Node) unwanted(f *flight) bool {
+	return f.state == loading && (f.beaten || n.judgeFlight(f, f.loadingSince).Deleted)
+}
 
 // notify has the flight look at the store again, if it is waiting. The caller holds the node's mutex.
 func (f *flight) notify() {
 	f.outdated = true
-	signal(f.wake)
+	f.wake.Send()
 }
 
 // startFlight returns a new flight, for its caller to advance. The caller holds n.mu.
-func (n *Node) startFlight(seen snapshot, j *job) *flight {
+func (n *Node) startFlight(seen snapshot, loader *boundLoader) *flight {
 	f := &flight{
-		key: seen.key, job: j, started: n.clock.Tick(), cold: seen.entry == nil,
-		seen: seen, progress: progress{replaces: seen.entry}, outdated: !n.mayClaim(&seen), answered: make(chan struct{}),
+		key:      seen.key,
+		loader:   loader,
+		watch:    changes.Watch{Key: n.changes.Track(changes.NameOf(seen.key.name)), Cache: n.cleared},
+		started:  n.clock.Tick(),
+		cold:     seen.held == nil,
+		seen:     seen,
+		progress: progress{replaces: seen.held},
+		outdated: !n.mayClaim(&seen),
+		answered: make(chan struct{}),
 	}
 	n.flights[f.key.user] = append(n.flights[f.key.user], f)
-	if n.store != nil {
-		n.group.newest[f.key.stored] = f
-	}
+	n.group.newest[f.key.name] = f
 	return f
 }
 
@@ -157,22 +162,25 @@ func (n *Node) finish(f *flight, a answer) {
 
 func (n *Node) finishLocked(f *flight, a answer) {
 	f.moveTo(done)
-	if rest := slices.DeleteFunc(n.flights[f.key.user], func(other *flight) bool { return other == f }); len(rest) == 0 {
+	rest := slices.DeleteFunc(n.flights[f.key.user], func(other *flight) bool { return other == f })
+	if len(rest) == 0 {
 		delete(n.flights, f.key.user)
-		delete(n.group.newest, f.key.stored)
-	} else if n.flights[f.key.user] = rest; n.store != nil {
-		n.group.newest[f.key.stored] = rest[len(rest)-1]
+		delete(n.group.newest, f.key.name)
+	} else {
+		n.flights[f.key.user] = rest
+		n.group.newest[f.key.name] = rest[len(rest)-1]
 	}
 	if f.batch != nil {
 		f.batch.flightEnded()
 	}
-	if a.entry != nil {
+	if a.held != nil {
 		delete(n.splits.badKeys, f.key.user)
 		delete(n.ownFailures, f.key.user)
 	}
-	if f.warming {
+	if f.progress.warming {
 		n.warmer.flightEnded()
 	}
-	f.answer, f.answer.at = a, n.clock.Now()
+	f.answer = a
+	f.answer.at = n.clock.Now()
 	close(f.answered)
 }

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/clock"
-	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/quiet"
 	"github.com/corral/corral/internal/record"
@@ -22,11 +20,9 @@ import (
 type Group struct {
 	// Set when it is made.
 	names        record.Names
-	store        *protocol.Namespace // nil without a store
+	store        *protocol.Namespace
 	storeTimeout time.Duration
 	log          *quiet.Logger
-	clock        *clock.Clock
-	changes      *changes.Log
 
 	loading atomic.Int64 // loaders of members that are running; while there are none, no read can name a source
 	closed  atomic.Bool
@@ -37,7 +33,7 @@ type Group struct {
 	// is never held across I/O or user code.
 	mu      sync.Mutex
 	members map[*Node]bool
-	newest  map[string]*flight // by the key in the store, which is all that a notice has
+	newest  map[string]*flight // by the key's name, which is all that a notice has
 }
 
 // NewGroup returns a group that has no members yet. It does no I/O. s may be nil.
@@ -47,30 +43,22 @@ func NewGroup(name string, s store.Store, storeTimeout time.Duration, logger *sl
 
 func newGroup(names record.Names, s store.Store, storeTimeout time.Duration, log *quiet.Logger) *Group {
 	g := &Group{
-		names: names, storeTimeout: storeTimeout, log: log, clock: clock.New(),
-		members: map[*Node]bool{}, newest: map[string]*flight{},
+		names: names, storeTimeout: storeTimeout, log: log, members: map[*Node]bool{}, newest: map[string]*flight{},
 	}
-	g.changes = changes.New(g.clock)
-	if s != nil {
-		g.store = protocol.Open(protocol.Config{
-			Store: s, Names: names, Timeout: storeTimeout, Listener: listener{g}, Clock: g.clock,
-		})
-	}
+	g.store = protocol.Open(protocol.Config{Store: s, Names: names, Timeout: storeTimeout, Listener: listener{g}})
 	return g
 }
 
 // Close is called once, after the members have been closed.
-func (g *Group) Close() (err error) {
-	g.closed.Store(true)
-	if g.store != nil {
-		if err = g.store.Close(); err != nil {
-			err = storeError(err)
-		}
-	}
+func (g *Group) Close() error {
 	if g.names.Group {
-		g.log.Close()
+		defer g.log.Close()
 	}
-	return err
+	g.closed.Store(true)
+	if err := g.store.Close(); err != nil {
+		return storeError(err)
+	}
+	return nil
 }
 
 // InvalidateTags applies protocol.DeleteTags or protocol.ExpireTags.

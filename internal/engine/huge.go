@@ -22,12 +22,12 @@ const (
 
 // readInTurn makes a look's first read. It returns the function to call once the records have been decoded.
 func (n *Node) readInTurn(ctx context.Context, seen []snapshot, items []*storeclient.Item) (end func()) {
-	mayBeHuge := func(s snapshot) bool { return s.entry == nil || s.entry.size >= hugeRecord }
+	mayBeHuge := func(s snapshot) bool { return s.held == nil || s.held.size >= hugeRecord }
 	if !n.cfg.HugeValues || n.store.ReadsParts() || !slices.ContainsFunc(seen, mayBeHuge) {
 		n.store.Read(ctx, items...)
 		return func() {}
 	}
-	end = n.blindReads.take(ctx, seen[0].key.stored)
+	end = n.blindReads.take(ctx, seen[0].key.name)
 	n.store.Read(ctx, items...)
 	if slices.ContainsFunc(seen, isHuge) {
 		n.blindReads.narrow()
@@ -44,9 +44,9 @@ func isHuge(s snapshot) bool { return len(s.item.Value) >= hugeRecord }
 // tell, it goes by the value that the node holds.
 func (n *Node) hasHugeWork(seen []snapshot) bool {
 	return n.cfg.HugeValues && slices.ContainsFunc(seen, func(s snapshot) bool {
-		if s.item.Err != nil || s.parsed != nil || s.copies(s.entry) {
+		if s.item.Err != nil || s.parsed != nil || s.matches(s.held) {
 			return false
 		}
-		return isHuge(s) || s.item.Partial && s.entry != nil && s.entry.size >= hugeRecord
+		return isHuge(s) || s.item.Partial && s.held != nil && s.held.size >= hugeRecord
 	})
 }

@@ -6,39 +6,78 @@ import (
 	"errors"
 	"time"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
-	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 )
 
-// Each invalidation tells the store first, and then applies it to the node. The other way round, a read in between
-// would fetch the old value again and trust it.
+// Each invalidation tells the store first, and then applies it to the node. The other way round:
+//
+//  1. The node drops its copy.
+//  2. A read fetches the old value from the store, and holds it.
+//  3. The store is told, and the node goes on trusting the copy of step 2.
 
 // InvalidateKeys applies protocol.Delete or protocol.Expire.
 func (n *Node) InvalidateKeys(ctx context.Context, op protocol.Op, users []any) error {
 	if n.Closed() {
 		return ErrClosed
 	}
-	// A key that has no text was never stored. It must not keep the others from being invalidated.
-	var badKey error
-	keys, records := make([]key, 0, len(users)), make([]string, 0, len(users))
+	var keys []key
+	var names []string
+	var badKey error // a key that has no text was never stored, and must not keep the others from being invalidated
 	for _, user := range users {
-		if k, err := n.keyOf(user, nil); err != nil {
+		k, err := n.keyOf(user, nil)
+		if err != nil {
 			badKey = err
-		} else {
-			keys, records = append(keys, k), append(records, k.stored)
+			continue
 		}
+		keys = append(keys, k)
+		names = append(names, k.name)
 	}
-	err := n.writeError(ctx, tellStore(ctx, n.store, op, records))
+	n.store.Start()
+	err := n.store.Invalidate(ctx, op, names...)
 	for _, k := range keys {
 		n.mu.Lock()
 		n.invalidateLocally(op, k)
 		n.mu.Unlock()
 	}
-	return cmp.Or(err, badKey)
+	return cmp.Or(n.writeError(ctx, err), badKey)
+}
+
+// invalidateLocally is the node's own part of deleting or expiring a key. The caller holds n.mu.
+func (n *Node) invalidateLocally(op protocol.Op, k key) {
+	// The table changes before the tick, so that a look with a later tick cannot have seen the old copy.
+	n.cfg.Table.Update(k.user, func(c *Copy) *Copy {
+		switch {
+		case c == nil || !op.Soft():
+			return nil
+		case c.watch.Key != nil:
+			return c // the change log expires it
+		}
+		return n.afterVerdict(c, protocol.Verdict{ExpiredAt: clock.Wall()})
+	})
+	n.logKeyChange(op, k)
+	for _, f := range n.flights[k.user] {
+		f.notify()
+	}
+}
+
+// logKeyChange applies a change of a key to its copies, to its loads and to the values that were built from it. It
+// returns what logSourceChange does.
+func (n *Node) logKeyChange(op protocol.Op, k key) clock.Tick {
+	n.changes.Record(changes.NameOf(k.name), kindOf(op))
+	return n.logSourceChange(op, k)
+}
+
+// logSourceChange applies a change of a key to the values that were built from it, and returns its tick or 0.
+func (n *Node) logSourceChange(op protocol.Op, k key) clock.Tick {
+	if !n.names.Group {
+		return 0
+	}
+	return n.changes.Record(changes.NameOf(n.names.SourceKey(n.names.SourceOf(k.name))), kindOf(op))
 }
 
 // Discard deletes the key's value if unwanted says so of it. It is for a value that is of no use, and not for one that
@@ -56,12 +95,10 @@ func (n *Node) Discard(ctx context.Context, user any, unwanted func(Boxed) bool)
 	if err != nil {
 		return err
 	}
-	isUnwanted := func(e *Entry) bool { return e != nil && e.Content == policy.Found && unwanted(e.Value()) }
-	if n.store != nil {
-		seen := n.look(ctx, []snapshot{{key: k, entry: n.cfg.Table.Get(user)}})[0]
-		if isUnwanted(seen.entry) {
-			err = n.store.DeleteValue(ctx, &seen.item, n.cfg.Version, seen.entry.stored.value.ID)
-		}
+	isUnwanted := func(c *Copy) bool { return c != nil && c.Content == policy.Found && unwanted(c.Value()) }
+	seen := n.look(ctx, []snapshot{{key: k, held: n.cfg.Table.Get(user)}})[0]
+	if isUnwanted(seen.held) && seen.held.stored != nil {
+		err = n.store.DeleteValue(ctx, &seen.item, n.cfg.Version, seen.held.meta.ID)
 	}
 
 	n.mu.Lock()
@@ -69,7 +106,7 @@ func (n *Node) Discard(ctx context.Context, user any, unwanted func(Boxed) bool)
 	if isUnwanted(n.cfg.Table.Peek(user)) {
 		n.invalidateLocally(protocol.Delete, k)
 	} else {
-		n.changes.Record(n.changeName(k), changes.Deleted) // an earlier look may be about to hold the value
+		n.changes.Record(changes.NameOf(k.name), changes.Any) // an earlier look may be about to hold the value
 	}
 	return n.writeError(ctx, err)
 }
@@ -94,21 +131,14 @@ func (n *Node) Clear(ctx context.Context) error {
 
 // invalidateShared applies op to records that many values share.
 func (g *Group) invalidateShared(ctx context.Context, ns *protocol.Namespace, op protocol.Op, records []string) error {
-	err := tellStore(ctx, ns, op, records)
+	ns.Start()
+	err := ns.Invalidate(ctx, op, records...)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, name := range records {
 		g.logChange(op, name)
 	}
 	return err
-}
-
-func tellStore(ctx context.Context, ns *protocol.Namespace, op protocol.Op, records []string) error {
-	if ns == nil {
-		return nil
-	}
-	ns.Start()
-	return ns.Invalidate(ctx, op, records...)
 }
 
 func (n *Node) writeError(ctx context.Context, err error) error {
@@ -123,32 +153,6 @@ func writeError(ctx context.Context, err error, closed bool) error {
 		return ErrClosed
 	}
 	return storeError(err)
-}
-
-// invalidateLocally is the node's own part of deleting or expiring a key. The caller holds n.mu.
-func (n *Node) invalidateLocally(op protocol.Op, k key) {
-	// The table changes before the tick, so that a look with a later tick cannot have seen the old entry.
-	n.cfg.Table.Update(k.user, func(e *Entry) *Entry {
-		switch {
-		case e == nil || !op.Soft():
-			return nil
-		case n.store != nil:
-			return e // its tracker expires it
-		}
-		return n.expired(e, n.clock.Now())
-	})
-	tick := n.changes.Record(n.changeName(k), kindOf(op))
-	if n.names.Group {
-		n.changes.Record(changes.NameOf(n.names.Source(n.sourceName(k))), kindOf(op))
-	}
-	for _, f := range n.flights[k.user] {
-		if op.Soft() {
-			f.expiredAt = tick
-		} else {
-			f.unwantedAt = tick
-		}
-		f.notify()
-	}
 }
 
 // Set makes value the key's only value.
@@ -166,30 +170,27 @@ func (n *Node) Set(ctx context.Context, user any, value Boxed) error {
 	}
 	// The next refresh is timed by the last load, which Set does not change.
 	var delta time.Duration
-	if e := n.cfg.Table.Get(user); e != nil {
-		delta = e.Delta
+	if c := n.cfg.Table.Get(user); c != nil {
+		delta = c.Delta
 	}
-	began, offset := n.clock.Tick(), n.clock.Offset()
+	began := n.clock.Tick()
+	offset := n.clock.Offset()
 	d.date(record.NewID(), offset.Unix(n.clock.Now()), delta, n.cfg.LeaseTTL)
-	if n.store != nil {
-		n.store.Start()
-		if err = n.store.Set(ctx, k.stored, &d.Value); err != nil {
-			_ = n.store.Invalidate(ctx, protocol.Delete, k.stored) // it is retried, and Set's own error says more
-		}
-	}
+	n.store.Start()
+	err = n.store.Set(ctx, k.name, &d.Value)
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	e := n.newEntry(k, d, offset)
+	c := n.newCopy(k, d, offset)
 	if n.cfg.KeepWarm > 0 {
-		e.inheritWarmth(user, n.cfg.Table.Peek(user))
+		c.inheritWarmth(user, n.cfg.Table.Peek(user))
 	}
 	// The node may hold the value if it has heard of nothing that the store could have put after it.
-	latest := n.store == nil || n.lastChange(e, changes.Any) < began
+	latest := c.stored == nil || n.changes.Quiet(c.watch, began)
 	n.invalidateLocally(protocol.Delete, k)
 	if latest && (err == nil || errors.Is(err, storeclient.ErrDown)) {
-		e.confirmed.Raise(n.clock.Tick())
-		n.hold(k, e, clock.Last)
+		c.confirmed.Raise(n.clock.Tick())
+		n.hold(k, c, nil)
 	}
 	return n.writeError(ctx, err)
 }

@@ -56,14 +56,33 @@ func isAny(targets ...error) func(error) bool {
 
 // RetryIn returns the longest wait that a part of err asks for. A RetryError overrules those that it wraps.
 func RetryIn(err error) (wait time.Duration, found bool) {
+	return longestWait(err, func(*RetryError) bool { return true })
+}
+
+// ownWait is RetryIn for the waits that a loader asks for itself.
+func ownWait(err error) (wait time.Duration, found bool) {
+	return longestWait(err, func(r *RetryError) bool { return !r.OfSource })
+}
+
+// handsOnBackoff reports whether a loader's error has the back-off of a key that it read, and no wait of its own.
+func handsOnBackoff(err error) bool {
+	_, anyWait := RetryIn(err)
+	_, own := ownWait(err)
+	return anyWait && !own
+}
+
+func longestWait(err error, counts func(*RetryError) bool) (wait time.Duration, found bool) {
 	if r, ok := err.(*RetryError); ok { //nolint:errorlint // the parts follow
+		if !counts(r) {
+			return 0, false
+		}
 		return r.Wait, true
 	}
 	if _, ok := errors.AsType[*RetryError](err); !ok {
 		return 0, false
 	}
 	for _, part := range causesOf(err) {
-		partWait, ok := RetryIn(part)
+		partWait, ok := longestWait(part, counts)
 		if ok && (!found || partWait > wait) {
 			wait = partWait
 			found = true

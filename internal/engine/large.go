@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -19,7 +18,7 @@ func (n *Node) readLimit(s *snapshot) int {
 	switch {
 	case s.whole:
 		return 0
-	case s.entry != nil && s.entry.stored.large != nil:
+	case s.held != nil && s.held.stored.large != nil:
 		return record.StartLen
 	case n.cfg.HugeValues:
 		return hugeRecord
@@ -27,62 +26,63 @@ func (n *Node) readLimit(s *snapshot) int {
 	return 0
 }
 
-// completeAndResolve is resolve for snapshots of which some may have only the first bytes of their records. They get
-// the rest from their entries if the values are the same, and otherwise from the store.
-func (n *Node) completeAndResolve(
-	ctx context.Context, seen []snapshot, queries []protocol.Query, at clock.Tick,
-) []snapshot {
-	changed := n.completeFromEntries(seen, queries)
+// completeRecords is for snapshots of which some may have only the first bytes of their records. They get the rest from
+// the node's copies if the values are the same, and otherwise from the store. It returns the function to call once the
+// records have been decoded.
+func (n *Node) completeRecords(ctx context.Context, seen []snapshot, cases []protocol.Case) (endTurn func()) {
+	endTurn = func() {}
+	changed := n.completeFromCopies(seen, cases)
 	if n.hasHugeWork(seen) {
 		for _, item := range changed {
 			item.Value = bytes.Clone(item.Value[:min(len(item.Value), record.StartLen)]) // many may be waiting
 		}
-		endTurn := n.hugeReads.take(ctx, seen[0].key.stored)
-		defer endTurn()
-		changed = n.completeFromEntries(seen, queries) // those who were ahead may have fetched the same values
+		endTurn = n.hugeReads.take(ctx, seen[0].key.name)
+		changed = n.completeFromCopies(seen, cases) // those who were ahead may have fetched the same values
 	}
 	n.store.Read(ctx, changed...)
-	return n.resolve(ctx, seen, queries, at)
+	return endTurn
 }
 
-// completeFromEntries returns the items that have to be read whole.
-func (n *Node) completeFromEntries(seen []snapshot, queries []protocol.Query) (changed []*storeclient.Item) {
+// completeFromCopies returns the items that have to be read whole.
+func (n *Node) completeFromCopies(seen []snapshot, cases []protocol.Case) (changed []*storeclient.Item) {
 	for i := range seen {
 		s := &seen[i]
 		s.item.Limit = 0
 		if !s.item.Partial || s.item.Err != nil {
 			continue
 		}
-		s.parsed = s.recordFrom(s.entry)
+		s.parsed = s.recordFrom(s.held)
 		if s.parsed != nil {
 			continue
 		}
 		// Another caller may have fetched the new value meanwhile.
-		held := n.cfg.Table.Peek(s.key.user)
-		s.parsed = s.recordFrom(held)
+		inTable := n.cfg.Table.Peek(s.key.user)
+		s.parsed = s.recordFrom(inTable)
 		if s.parsed == nil {
 			changed = append(changed, &s.item)
 			continue
 		}
-		s.entry = held
-		queries[i].Tags = nil
+		s.held = inTable
+		cases[i].Records = nil
 	}
 	return changed
 }
 
-// recordFrom returns the snapshot's record without its data, if its first bytes show that it has e's value; or nil.
-func (s *snapshot) recordFrom(e *Entry) *record.Entry {
+// recordFrom returns the snapshot's record without its data, if its first bytes show that it has c's value; or nil.
+func (s *snapshot) recordFrom(c *Copy) *record.Entry {
 	switch {
-	case e == nil || e.stored.large == nil:
+	case c == nil || c.stored.large == nil:
 		return nil
-	case s.copies(e):
-		return e.stored.large
+	case s.matches(c):
+		return c.stored.large
 	}
 	rec := record.ParseEntryStart(s.item.Value)
-	if len(rec.Values) == 0 || rec.Values[0].ID != e.stored.value.ID {
+	if len(rec.Values) == 0 || rec.Values[0].ID != c.meta.ID {
 		return nil
 	}
-	v, held := &rec.Values[0], &e.stored.value
-	v.Stamp, v.Tags, v.Lineage, rec.Refreshed = held.Stamp, held.Tags, held.Lineage, e.stored.large.Refreshed
+	rec.Values[0].Stamp = c.meta.Stamp
+	rec.Values[0].Tags = c.meta.Tags
+	rec.Values[0].Lineage = c.meta.Lineage
+	rec.Refreshed = c.stored.large.Refreshed
 	return &rec
 }

@@ -1,9 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
@@ -13,144 +13,186 @@ import (
 	"github.com/corral/corral/store"
 )
 
-// A private entry must be confirmed more often than tombstones expire, or a Delete could come and go unseen.
-const privateFor = record.TombstoneTTL - 5*time.Second
-
-// A snapshot is how a key stood at one look. Before the first, it has only the key and the entry that the node holds.
+// A snapshot is how a key stood at one look. Before the first, it has only the key and the copy that the node holds.
 type snapshot struct {
-	key   key
-	entry *Entry           // the one that stands, or nil
-	item  storeclient.Item // the key's record, or why the store could not say
-	at    clock.Tick       // from before the look, or 0
+	key  key
+	held *Copy            // the copy that stands, or nil
+	item storeclient.Item // the key's record, or why the store could not say
+	at   clock.Tick       // from before the look, or 0
 
 	deleted bool // there is a value, and it was invalidated
 	damaged bool // the store has something that cannot be read
 	lapsed  bool // at this look or an earlier one, the node's copy was past its TTL
+	whole   bool // the next look must read all of the record
 
-	parsed *record.Entry // see record
-	whole  bool          // the next look must read all of the record
+	parsed  *record.Entry // see record
+	inTable *Copy         // what the node's table had when the look chose a value to judge
 }
 
 // record returns the key's record. It is parsed on demand, since most reads only compare revisions.
 func (s *snapshot) record() *record.Entry {
 	if s.parsed == nil {
 		e, err := record.ParseEntry(s.item.Value)
-		s.parsed, s.damaged = &e, err != nil
+		s.parsed = &e
+		s.damaged = err != nil
 	}
 	return s.parsed
 }
 
-// copies reports whether e was made from the record that the store has now.
-func (s *snapshot) copies(e *Entry) bool {
+// matches reports whether c was made from the record that the store has now.
+func (s *snapshot) matches(c *Copy) bool {
 	raw := s.item.Value
-	return e != nil && e.Content != policy.Nothing && len(raw) > 0 && e.stored.revision == string(store.Revision(raw))
+	return c != nil && c.Content != policy.Nothing && len(raw) > 0 && c.stored.revision == string(store.Revision(raw))
 }
 
 // look returns how the keys of earlier snapshots stand now, by the store if there is one, and holds what it learns.
 // Like slices.Compact, it writes over the slice that it is given.
 func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
-	if len(seen) == 0 {
-		return nil
+	if len(seen) == 0 || !n.store.HasStore() {
+		return n.lookInTable(seen)
 	}
-	if n.store == nil {
-		at := n.clock.Tick()
-		for i, s := range seen {
-			held := n.cfg.Table.Get(s.key.user)
-			e := n.applyChanges(held)
-			seen[i] = snapshot{key: s.key, entry: e, at: at, deleted: held != nil && (e == nil || e.Deleted)}
+	cases := make([]protocol.Case, len(seen))
+	set := protocol.ItemSet{Items: make([]*storeclient.Item, 0, len(seen))}
+	for i := range seen {
+		s := &seen[i]
+		item := storeclient.Item{Key: s.key.name, Limit: n.readLimit(s)}
+		*s = snapshot{key: s.key, held: s.held, item: item, lapsed: s.lapsed}
+		set.Items = append(set.Items, &s.item)
+		// The value has probably not changed, so its tags and sources are asked for in the same call.
+		if s.held != nil && len(s.held.stored.dependencies) > 0 {
+			cases[i].Records = set.Add(s.held.stored.dependencies, i == len(seen)-1)
 		}
-		return seen
 	}
 	n.store.Start()
-	queries := make([]protocol.Query, len(seen))
-	set := protocol.ItemSet{Items: make([]*storeclient.Item, 0, len(seen))}
-	for i, s := range seen {
-		seen[i] = snapshot{key: s.key, entry: s.entry, item: storeclient.Item{Key: s.key.stored}, lapsed: s.lapsed}
-		set.Items = append(set.Items, &seen[i].item)
-		seen[i].item.Limit = n.readLimit(&s)
-		// The value has probably not changed, so its tags and sources are asked for in the same call.
-		if s.entry != nil && len(s.entry.stored.tags) > 0 {
-			queries[i].Tags = set.Add(s.entry.stored.tags, i == len(seen)-1)
-		}
-	}
-	at := n.clock.Tick()
+	reading := n.store.BeginReading()
 	endTurn := n.readInTurn(ctx, seen, set.Items)
 	defer endTurn()
-	return n.completeAndResolve(ctx, seen, queries, at)
+	return n.resolve(ctx, seen, cases, reading)
 }
 
-// lookAt is look for records that a write has just returned, and that the store gave after a tick.
-func (n *Node) lookAt(records []snapshot, at clock.Tick) []snapshot {
-	return n.completeAndResolve(context.Background(), records, make([]protocol.Query, len(records)), at)
-}
-
-// resolve completes snapshots that have their records, and returns them. queries has room for each.
-func (n *Node) resolve(ctx context.Context, seen []snapshot, queries []protocol.Query, at clock.Tick) []snapshot {
-	for i := range seen {
-		seen[i].at = at
-		queries[i] = n.queryOf(&seen[i], queries[i].Tags)
+// lookInTable is look for a node without a store.
+func (n *Node) lookInTable(seen []snapshot) []snapshot {
+	for i, s := range seen {
+		at := n.clock.Tick()
+		inTable := n.cfg.Table.Get(s.key.user)
+		c := n.asKnownHere(inTable)
+		seen[i] = snapshot{key: s.key, held: c, at: at, deleted: inTable != nil && (c == nil || c.Deleted)}
 	}
-	for i, inv := range n.store.Check(ctx, queries) {
+	return seen
+}
+
+// resolve is the rest of look, for snapshots that have their records: from a read, or from the answer to a write. Each
+// of the cases may have the Records of its snapshot's copy, from the same reading.
+func (n *Node) resolve(
+	ctx context.Context, seen []snapshot, cases []protocol.Case, reading protocol.Reading,
+) []snapshot {
+	endTurn := n.completeRecords(ctx, seen, cases)
+	defer endTurn()
+	for i := range seen {
+		seen[i].at = reading.At
+		n.chooseValue(&seen[i], &cases[i])
+	}
+	n.store.Gather(ctx, &reading, cases)
+
+	for i := range seen {
 		s := &seen[i]
-		if s.item.Err == nil {
-			s.item.Err = inv.Err
-		}
-		if s.item.Err == nil && !n.confirm(ctx, s.entry, s, inv) {
-			*s = n.recopy(ctx, *s, &queries[i], inv)
-		}
-		if errors.Is(s.item.Err, storeclient.ErrDown) {
-			s.entry = n.applyChanges(n.cfg.Table.Get(s.key.user))
-		} else if s.item.Err != nil {
-			s.entry = nil
+		verdict := n.store.Judge(&cases[i], &reading)
+		s.item.Err = cmp.Or(s.item.Err, verdict.Err)
+		switch {
+		case s.item.Err != nil && errors.Is(s.item.Err, storeclient.ErrDown):
+			s.held = n.asKnownHere(n.cfg.Table.Get(s.key.user))
+		case s.item.Err != nil:
+			s.held = nil
+		case cases[i].Unstored != nil && !verdict.Deleted:
+			n.confirmPrivate(s, verdict)
+		case !s.confirm(s.held, verdict):
+			n.recopy(s, &cases[i], verdict)
 		}
 	}
 	return seen
 }
 
-// queryOf says which value the snapshot's record has for this node. tags are the records of its entry's tags.
-func (n *Node) queryOf(s *snapshot, tags []*storeclient.Item) protocol.Query {
-	q, e := protocol.Query{Key: s.key.stored, ReadAt: s.at}, s.entry
+// chooseValue fills in the case with the value that the key has for this node, if any.
+func (n *Node) chooseValue(s *snapshot, c *protocol.Case) {
+	c.Key = s.key.name
 	switch {
 	case s.item.Err != nil:
-		return q
-	case s.copies(e):
-		q.Value = &e.stored.value
+	case s.matches(s.held):
+		c.Value = s.held.meta
+		c.LoadedAt = s.held.loadedAt
 	default:
-		q.Value = s.record().Value(n.cfg.Version)
+		n.chooseChangedValue(s, c)
 	}
-	if v := q.Value; v != nil && e != nil && e.stored.value.ID == v.ID {
-		if q.LoadedAt = e.stored.loadedAt; v.Displaced() {
-			q.Value = new(e.stored.value)
-			q.Value.Expire(v.ExpiredAt)
-		}
-		if len(tags) == len(q.Value.Tags)+len(q.Value.Sources) {
-			q.Tags = tags
-		}
-	}
-	return q
 }
 
-// confirm reports whether e still stands by the snapshot's record, and if so notes when it was confirmed. If the
-// store could not say, it reports true and gives the snapshot that error.
-func (n *Node) confirm(ctx context.Context, e *Entry, s *snapshot, inv protocol.Invalidations) bool {
-	switch {
-	case e == nil:
-		return false
-	case e.stored.private != nil:
-		if *e.stored.private != protocol.FenceOf(s.record(), n.cfg.Version) || n.applyChanges(e) != e ||
-			s.at.Time().Sub(e.confirmed.Load().Time()) > privateFor {
-			return false
-		}
-		unchanged, err := n.store.Unchanged(ctx, s.key.stored, e.meta)
-		if s.item.Err = err; !unchanged || err != nil {
-			return unchanged
-		}
-	case !s.copies(e) || inv.Deleted || inv.ExpiredAt != e.stored.expiredAt:
+// chooseChangedValue is chooseValue for a record that the snapshot's copy was not made from.
+func (n *Node) chooseChangedValue(s *snapshot, c *protocol.Case) {
+	earlier := s.held
+	rec := s.record()
+	c.Value = rec.Value(n.cfg.Version)
+	s.inTable = n.cfg.Table.Peek(s.key.user)
+	if s.inTable.isPrivate() && s.inTable.standsFor(c.Value) {
+		s.held = s.inTable
+	}
+
+	switch held := s.held; {
+	case held.isPrivate() && held.standsFor(c.Value):
+		c.Value = held.meta
+		c.Unstored = &protocol.Unstored{Was: held.stored.fence, Now: protocol.FenceOf(rec)}
+		c.Watch = held.watch
+		c.Since = held.confirmed.Load()
+	case held == nil || c.Value == nil:
+	case c.Value.ID == held.meta.ID && c.Value.Displaced():
+		expiredAt := c.Value.ExpiredAt
+		c.Value = new(*held.meta)
+		c.Value.Expire(expiredAt)
+	case held.stored.revision != "" && !s.item.Partial && n.store.WentBack(c.Key, rec, c.Value, held.meta, held.stored.fence):
+		c.Watch = held.watch // which has the Delete that WentBack has just made
+		c.Since = s.at
+	}
+
+	if c.Value != nil && s.held != nil && c.Value.ID == s.held.meta.ID {
+		c.LoadedAt = s.held.loadedAt
+	}
+	if c.Value == nil || earlier == nil || c.Value.ID != earlier.meta.ID || !c.Value.HasDependencies() {
+		c.Records = nil // they are another value's
+	}
+}
+
+// standsFor reports whether a private copy is the key's value, though the record has v, which may be nil.
+func (c *Copy) standsFor(v *record.Value) bool {
+	return v == nil || v.ID == c.stored.replaces || v.StandsIn()
+}
+
+// confirm reports whether c is still what the record and the verdict say, and if so makes it the snapshot's copy.
+func (s *snapshot) confirm(c *Copy, verdict protocol.Verdict) bool {
+	if !s.matches(c) || verdict != c.stored.verdict {
 		return false
 	}
-	e.confirmed.Raise(s.at)
-	if e.stored.rechecking.Load() {
-		e.stored.rechecking.Store(false)
-	}
+	s.held = c
+	c.confirm(s.at)
 	return true
+}
+
+func (c *Copy) confirm(at clock.Tick) {
+	c.confirmed.Raise(at)
+	if c.stored.rechecking.Load() { // hits seldom write
+		c.stored.rechecking.Store(false)
+	}
+}
+
+// confirmPrivate is for a snapshot whose private copy has not been deleted. The record may still have news of the key's
+// failures.
+func (n *Node) confirmPrivate(s *snapshot, verdict protocol.Verdict) {
+	if verdict.Stands() {
+		s.held.confirm(s.at)
+	}
+	failure := s.record().Failure
+	if n.cfg.Strategy.Leases && failure.Count > 0 && failure.At >= s.held.meta.At && failure.At > s.held.failure.At {
+		failing := n.clone(s.held)
+		failing.setFailure(failure, n.failureTime(failure))
+		n.hold(s.key, failing, s)
+		s.held = failing
+	}
+	s.held = n.afterVerdict(s.held, verdict)
 }

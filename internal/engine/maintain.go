@@ -8,6 +8,7 @@ import (
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/protocol"
 )
 
 const (
@@ -18,29 +19,29 @@ const (
 
 // nearCopies is the work of confirming near copies without holding up their readers.
 type nearCopies struct {
-	due          chan *Entry   // nil without NearTTL
-	subscribed   chan struct{} // notices have begun, and the copies from before may have missed some
+	due          chan *Copy      // nil without NearTTL
+	subscribed   protocol.Signal // notices have begun, and the copies from before may have missed some
 	subscribedAt clock.Atomic[clock.Tick]
 	stalledUntil clock.Atomic[clock.Time] // when a reader may again wait briefly for the store
 }
 
-// maintain is the node's one standing goroutine. It confirms near copies and drops entries that have ended.
+// maintain is the node's one standing goroutine. It confirms near copies and drops copies that have ended.
 func (n *Node) maintain() {
 	sweep := time.NewTicker(sweepEvery)
 	defer sweep.Stop()
 	for {
 		var copies []snapshot
 		select {
-		case e := <-n.near.due:
-			copies = append(copies, snapshot{key: e.stored.key, entry: e})
+		case c := <-n.near.due:
+			copies = append(copies, snapshot{key: c.stored.key, held: c})
 			for range len(n.near.due) {
-				e = <-n.near.due
-				copies = append(copies, snapshot{key: e.stored.key, entry: e})
+				c = <-n.near.due
+				copies = append(copies, snapshot{key: c.stored.key, held: c})
 			}
 		case <-n.near.subscribed:
-			for _, e := range n.cfg.Table.All() {
-				if e.confirmed.Load() < n.near.subscribedAt.Load() {
-					copies = append(copies, snapshot{key: e.stored.key, entry: e})
+			for _, c := range n.cfg.Table.All() {
+				if c.confirmed.Load() < n.near.subscribedAt.Load() {
+					copies = append(copies, snapshot{key: c.stored.key, held: c})
 				}
 			}
 		case <-sweep.C:
@@ -53,10 +54,10 @@ func (n *Node) maintain() {
 	}
 }
 
-func (n *Node) recheckLater(e *Entry) {
-	if !e.stored.rechecking.Load() && !e.stored.rechecking.Swap(true) {
+func (n *Node) recheckLater(c *Copy) {
+	if !c.stored.rechecking.Load() && !c.stored.rechecking.Swap(true) {
 		select {
-		case n.near.due <- e:
+		case n.near.due <- c:
 		default:
 		}
 	}
@@ -75,21 +76,21 @@ func (n *Node) lookBriefly(ctx context.Context, copies []snapshot) []snapshot {
 		n.near.stalledUntil.Raise(n.clock.Now().Add(2 * n.cfg.StoreTimeout))
 	}
 	for i, s := range copies {
-		n.recheckLater(s.entry)
-		copies[i].entry = n.applyChanges(s.entry)
+		n.recheckLater(s.held)
+		copies[i].held = n.asKnownHere(s.held)
 	}
 	return copies
 }
 
 func (n *Node) sweep() {
 	now := n.clock.Now()
-	for user, e := range n.cfg.Table.All() {
-		if n.awaitsWarming(e) {
+	for user, c := range n.cfg.Table.All() {
+		if n.awaitsWarming(c) {
 			continue
 		}
-		if s := n.applyChanges(e).state(); s.Status == nil || s.Use(now) == policy.Unusable && now >= s.FailingUntil {
-			n.cfg.Table.Update(user, func(current *Entry) *Entry {
-				if current == e {
+		if s := n.asKnownHere(c).state(); s.Status == nil || s.Use(now) == policy.Unusable && now >= s.FailingUntil {
+			n.cfg.Table.Update(user, func(current *Copy) *Copy {
+				if current == c {
 					return nil
 				}
 				return current

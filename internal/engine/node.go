@@ -12,8 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
-	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/limit"
 	"github.com/corral/corral/internal/protocol"
@@ -24,17 +24,17 @@ import (
 // A Node is a corral.Cache without its types.
 type Node struct {
 	// Set by New.
-	cfg      Config
-	group    *Group
-	names    record.Names
-	store    *protocol.Namespace // nil without a store
-	plain    *details            // shared by the entries that need no more
-	ownJob   *job                // that of Config.Loader
-	class    *limit.Class        // nil without a Limiter
-	log      *quiet.Logger
-	notFound error           // what callers get for a key that the origin does not have
-	ctx      context.Context // ends at Close
-	cancel   context.CancelFunc
+	cfg       Config
+	group     *Group
+	names     record.Names
+	store     *protocol.Namespace
+	plain     *details     // shared by the copies that need no more; nil with a store or KeepWarm
+	ownLoader *boundLoader // that of Config.Loader
+	class     *limit.Class // nil without a Limiter
+	log       *quiet.Logger
+	notFound  error           // what callers get for a key that the origin does not have
+	ctx       context.Context // ends at Close
+	cancel    context.CancelFunc
 
 	// The group's, which a hit is spared a step to.
 	clock   *clock.Clock
@@ -60,50 +60,62 @@ type Node struct {
 
 // New starts a node. It does no I/O.
 func New(cfg Config) *Node {
-	plain := policy.Status{Content: policy.Found, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError}
+	log := quiet.New(cfg.Logger.With("cache", cfg.Name))
+	g := cfg.Group
+	if g == nil {
+		g = newGroup(record.NamesOf(cfg.Name), cfg.Store, cfg.StoreTimeout, log)
+	}
 	n := &Node{
 		cfg:         cfg,
-		group:       cfg.Group,
-		plain:       &details{Status: plain},
-		ownJob:      &job{ctx: context.Background(), loader: cfg.Loader},
-		log:         quiet.New(cfg.Logger.With("cache", cfg.Name)),
+		group:       g,
+		names:       g.names,
+		store:       g.store,
+		ownLoader:   &boundLoader{cfg.Loader, context.Background()},
+		log:         log,
 		notFound:    notFoundFor(cfg.NotFound),
-		ownFailures: map[any]ownFailure{},
+		clock:       g.store.Clock,
+		changes:     g.store.Changes,
+		mu:          &g.mu,
 		hugeReads:   newTurns(maxHugeReads),
 		blindReads:  newTurns(firstBlindReads),
 		flights:     map[any][]*flight{},
 		batches:     batches{open: map[int]*batch{}},
 		splits:      splits{badKeys: map[any]struct{}{}},
+		ownFailures: map[any]ownFailure{},
 	}
-	if n.group == nil {
-		n.group = newGroup(record.NamesOf(cfg.Name), cfg.Store, cfg.StoreTimeout, n.log)
-	}
-	g := n.group
-	n.names, n.store, n.clock, n.changes, n.mu = g.names, g.store, g.clock, g.changes, &g.mu
 	if g.names.Group {
 		n.names = g.names.OfMember(cfg.Name)
 	}
 	n.cleared = n.changes.Track(changes.NameOf(n.names.Cleared(n.names.Member)))
-	if n.store != nil && cfg.StoreTimeout != g.storeTimeout {
+	if cfg.Store == nil && cfg.KeepWarm == 0 {
+		status := policy.Status{Content: policy.Found, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError}
+		n.plain = &details{Status: status, watch: &changes.Watch{Cache: n.cleared}, meta: &record.Value{}}
+	}
+	if cfg.StoreTimeout != g.storeTimeout {
 		n.store = g.store.WithTimeout(cfg.StoreTimeout)
 	}
 	if cfg.Limiter != nil {
 		n.class = cfg.Limiter.NewClass(cfg.Name)
 	}
-	if cfg.NearTTL > 0 {
-		n.near.due, n.near.subscribed = make(chan *Entry, maxRecheck), make(chan struct{}, 1)
-		n.store.ServesNearCopies(cfg.NearTTL)
+	n.start()
+	return n
+}
+
+func (n *Node) start() {
+	if n.cfg.NearTTL > 0 {
+		n.near.due = make(chan *Copy, maxRecheck)
+		n.near.subscribed = protocol.NewSignal()
+		n.store.ServesNearCopies(n.cfg.NearTTL)
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.wg.Go(n.maintain)
-	if cfg.KeepWarm > 0 {
-		n.warmer.wake = make(chan struct{}, 1)
+	if n.cfg.KeepWarm > 0 {
+		n.warmer.wake = protocol.NewSignal()
 		n.wg.Go(n.keepWarm)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	g.members[n] = true
-	return n
+	n.group.members[n] = true
 }
 
 // Close stops the node. It must be called once.
@@ -128,41 +140,23 @@ func (n *Node) Close() (err error) {
 // Closed reports whether Close has been called.
 func (n *Node) Closed() bool { return n.closed.Load() }
 
-// A key is a caller's key, with the name of its record.
+// A key is a caller's key, with the name of its record and of its changes.
 type key struct {
-	user   any
-	stored string // empty without a store
+	user any
+	name string // empty if the key has no text
 }
 
-// keyOf names a key. held is its entry, or nil.
-func (n *Node) keyOf(user any, held *Entry) (key, error) {
+// keyOf names a key. held is its copy, or nil.
+func (n *Node) keyOf(user any, held *Copy) (key, error) {
 	switch {
 	case user != user: //nolint:gocritic // a NaN, whose flight could never be found again
 		return key{}, errNaNKey
-	case n.store == nil:
-		return key{user: user}, nil
-	case held != nil:
+	case held != nil && held.stored != nil:
 		return held.stored.key, nil
 	}
 	text, err := n.cfg.Types.KeyText(user)
 	if err != nil {
 		return key{}, n.asFailure(fmt.Errorf("corral: encoding a key: %w", err))
 	}
-	return key{user, n.names.Entry(text)}, nil
-}
-
-// changeName returns what changes to the key are logged under.
-func (n *Node) changeName(k key) changes.Name {
-	if k.stored == "" {
-		return changes.NameOf([2]any{n.names.Member, k.user}) // which no tag is equal to
-	}
-	return changes.NameOf(k.stored)
-}
-
-// signal wakes the goroutine that reads ch, now or when it next looks. ch has room for one, or is nil.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
+	return key{user, n.names.EntryKey(text)}, nil
 }

@@ -45,13 +45,17 @@ func (n *Node) asFailure(err error) error {
 	return &failedError{cause: err, hidden: hidden}
 }
 
-// failureFor returns a failed read's error for the loader that made the read, if any. That loader's cache may have
-// another NotFound, and must not take the failure for that if the loader hands it on.
-func failureFor(inside *call, err error) error {
+// failureFor returns a failed read's error for the loader that made the read, if any. If the loader hands it on, its
+// cache must not take the failure for its own NotFound, nor the key's back-off for its own.
+func failureFor(inside *runningLoader, err error) error {
 	if inside == nil {
 		return err
 	}
-	return inside.node.asFailure(err)
+	err = inside.node.asFailure(err)
+	if wait, ok := RetryIn(err); ok {
+		return &RetryError{Err: err, Wait: wait, OfSource: true}
+	}
+	return err
 }
 
 // Sealed returns a load's error in a form that [Parts] does not open. errors.Is and errors.As still see into it.

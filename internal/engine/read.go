@@ -16,9 +16,9 @@ import (
 
 // A Miss is a key for which [Node.Hit] was not enough, with what that was given and returned.
 type Miss struct {
-	Key   any
-	Entry *Entry
-	Draw  float64
+	Key  any
+	Copy *Copy
+	Draw float64
 }
 
 // A Result is corral.Result, with its error.
@@ -29,81 +29,82 @@ type Result struct {
 	Outcome           Outcome
 	Err               error
 
-	entry *Entry // that it is from, or nil
+	from *Copy // or nil
+}
+
+// Result returns what a caller gets for a copy.
+func (n *Node) Result(c *Copy, outcome Outcome, now clock.Time) Result {
+	r := Result{Value: c.Value(), Age: max(now.Sub(c.Loaded), 0), Outcome: outcome, from: c}
+	r.Stale = outcome != Loaded && outcome != Shared && now >= c.Stale
+	if c.Content == policy.NotFound {
+		r.Err = n.notFound
+	}
+	return r
 }
 
 // A read is one caller's progress towards one key's result.
 type read struct {
-	seen    snapshot
-	draw    float64
-	refresh *baseline // nil unless it is a Refresh
-	source  bool      // it is made by a loader of the node's group
+	seen      snapshot
+	draw      float64
+	refresh   *baseline // nil unless it is a Refresh
+	forLoader bool      // a loader builds on its result
 
 	// For this round.
-	action policy.Action
-	flight *flight // that it waits for
-	leads  bool    // it started that flight
-	late   bool    // it is a Refresh, and that flight's load will not do
-	caller limit.Caller
-	inside *call // the loader that it is made in, while it waits
+	action  policy.Action
+	inDoubt bool    // see outage.go
+	flight  *flight // that it waits for
+	leads   bool    // it started that flight
+	late    bool    // it is a Refresh, and that flight's load will not do
+	caller  limit.Caller
+	inside  *runningLoader // that it is made in, while it waits
 
-	waited  bool   // in an earlier round
-	awaited *Entry // the result of the last round's flight, which it joined too late to take unchecked
+	waited  bool  // in an earlier round
+	awaited *Copy // the result of the last round's flight, which it joined too late to take unchecked
 
 	done   bool
 	result *Result
 }
 
-func (r *read) finish(result Result) { r.done, *r.result = true, result }
+func (r *read) finish(result Result) {
+	r.done = true
+	*r.result = result
+}
 
 func (r *read) fail(err error) { r.finish(Result{Err: err}) }
 
 func (r *read) finished() bool { return r.done }
 
 // newReads returns a read for each miss, and the results that they will fill in.
-func newReads(misses []Miss, source bool) (reads []*read, results []Result) {
-	var all []read
-	if n := len(misses); n == 1 { // the commonest case, in one allocation
+func newReads(misses []Miss) (reads []*read, results []Result) {
+	if len(misses) == 1 { // the commonest case, in one allocation
 		one := new(struct {
-			all     [1]read
+			read    read
 			reads   [1]*read
 			results [1]Result
 		})
-		all, reads, results = one.all[:], one.reads[:], one.results[:]
-	} else {
-		all, reads, results = make([]read, n), make([]*read, n), make([]Result, n)
+		one.reads[0] = one.read.begin(misses[0], &one.results[0])
+		return one.reads[:], one.results[:]
 	}
+	all := make([]read, len(misses))
+	reads = make([]*read, len(misses))
+	results = make([]Result, len(misses))
 	for i, m := range misses {
-		seen := snapshot{key: key{user: m.Key}, entry: m.Entry}
-		all[i] = read{seen: seen, draw: cmp.Or(m.Draw, newDraw()), source: source, result: &results[i]}
-		reads[i] = &all[i]
+		reads[i] = all[i].begin(m, &results[i])
 	}
 	return reads, results
 }
 
-// Read returns a result for each miss, in as many rounds as that takes: decide, join a flight, wait. A nil loader
-// is the cache's own.
-//
-// A caller takes a flight's answer only if that was confirmed after the caller began. Otherwise a load could begin, a
-// Delete return, and a caller then join the flight and be handed what was deleted. Such a caller goes round again.
+func (r *read) begin(m Miss, result *Result) *read {
+	r.seen = snapshot{key: key{user: m.Key}, held: m.Copy}
+	r.draw = cmp.Or(m.Draw, newDraw())
+	r.result = result
+	return r
+}
+
+// Read returns a result for each miss. A nil loader is the cache's own.
 func (n *Node) Read(ctx context.Context, misses []Miss, loader Loader) []Result {
-	began := n.clock.LastTick()
-	outer := n.sourcesOf(ctx)
-	pending, results := newReads(misses, outer != nil)
-	if outer != nil {
-		defer n.noteSources(outer, slices.Clone(pending))
-	}
-	var waitingSince clock.Time
-	var firstWaiter *Result
-	for len(pending) > 0 {
-		now := n.decide(ctx, pending, n.cfg.Strategy.Shares)
-		if pending = n.act(ctx, pending, loader, now); len(pending) > 0 {
-			if firstWaiter == nil {
-				firstWaiter, waitingSince = pending[0].result, now
-			}
-			pending = n.await(ctx, pending, began, waitingSince)
-		}
-	}
+	reads, results := newReads(misses)
+	waited, firstWaiter := n.readAll(ctx, reads, loader)
 	for i := range results {
 		n.counts.Reads.Add(uint8(results[i].Outcome))
 		if n.cfg.KeepWarm > 0 && results[i].Err == nil {
@@ -111,62 +112,81 @@ func (n *Node) Read(ctx context.Context, misses []Miss, loader Loader) []Result 
 		}
 	}
 	if firstWaiter != nil {
-		took := n.clock.Now().Sub(waitingSince)
-		if n.counts.WaitTime.Add(int64(took)); n.cfg.OnWait != nil {
-			n.cfg.OnWait(ctx, took, firstWaiter.Outcome)
+		n.counts.WaitTime.Add(int64(waited))
+		if n.cfg.OnWait != nil {
+			n.cfg.OnWait(ctx, waited, firstWaiter.Outcome)
 		}
 	}
 	return results
 }
 
+// readAll finishes the reads, in as many rounds as that takes: decide, act, await. It writes over the slice. If any has
+// waited, it returns for how long, and the result of the first.
+func (n *Node) readAll(ctx context.Context, pending []*read, loader Loader) (waited time.Duration, firstWaiter *Result) {
+	began := n.clock.LastTick()
+	if outer := n.outerOf(ctx); outer != nil {
+		for _, r := range pending {
+			r.forLoader = true
+		}
+		defer n.noteSources(ctx, outer, slices.Clone(pending))
+	}
+	var waitingSince clock.Time
+	for len(pending) > 0 {
+		now := n.decide(ctx, pending, n.cfg.Strategy.Shares)
+		pending = n.act(ctx, pending, loader, now)
+		if len(pending) == 0 {
+			break
+		}
+		if firstWaiter == nil {
+			firstWaiter = pending[0].result
+			waitingSince = now
+		}
+		pending = n.await(ctx, pending, began, waitingSince)
+	}
+	if firstWaiter == nil {
+		return 0, nil
+	}
+	return n.clock.Now().Sub(waitingSince), firstWaiter
+}
+
 // Peek returns what Read would without waiting, and starts no flight.
 func (n *Node) Peek(ctx context.Context, user any) Result {
-	outer, inside := n.sourcesOf(ctx), callOf(ctx)
+	reads, results := newReads([]Miss{{Key: user, Copy: n.cfg.Table.Get(user), Draw: 1}})
+	r := reads[0]
 	// The cache's own loader may copy what it finds, so as for a source, a near copy is not enough.
-	confirm := outer != nil || inside != nil && inside.node == n
-	reads, results := newReads([]Miss{{Key: user, Entry: n.cfg.Table.Get(user), Draw: 1}}, confirm)
-	if outer != nil {
-		defer n.noteSources(outer, reads)
-	}
-	switch r, now := reads[0], n.decide(ctx, reads, false); {
+	inside := loaderOf(ctx)
+	r.forLoader = inside != nil && inside.node.group == n.group
+
+	now := n.decide(ctx, reads, false)
+	switch {
 	case r.done:
 	case r.action <= policy.Lead:
 		r.finish(n.resultOf(r, now))
 	default:
 		r.fail(ErrMiss)
 	}
+	if outer := n.outerOf(ctx); outer != nil {
+		n.noteSources(ctx, outer, reads)
+	}
 	return results[0]
 }
 
-// decide sets each read's action, and returns the time that it decided at. It asks the store about the keys for which
-// a near copy will not do. With mayJoin it skips those that already have a flight and no value to serve meanwhile.
+// decide sets each read's action, and returns the time that it decided at. It looks at the keys for which the node's
+// copy will not do. With mayJoin it skips those that already have a flight and no value to serve meanwhile.
 func (n *Node) decide(ctx context.Context, reads []*read, mayJoin bool) clock.Time {
-	unsure, earlier := make([]*read, 0, 1), make([]snapshot, 0, 1)
-	look, now := (*Node).lookBriefly, n.clock.Now()
+	unsure := make([]*read, 0, 1)
+	earlier := make([]snapshot, 0, 1)
+	look := (*Node).lookBriefly
+	now := n.clock.Now()
 	for _, r := range reads {
-		s := &r.seen
-		if s.entry == nil && mayJoin && n.store != nil {
-			if f := n.coldFlight(s.key.user); f != nil {
-				s.key = f.key
-				continue
-			}
-		}
-		k, err := n.keyOf(s.key.user, s.entry)
-		if s.key = k; err != nil {
-			r.fail(err)
-			continue
-		}
-		action := n.cfg.Strategy.Decide(s.entry.state(), now, n.cfg.Beta, r.draw)
-		// A source must be confirmed after the outer load began, or it could have been invalidated unseen before.
-		mustConfirm := r.source && !mutant.Without(mutant.ConfirmedSources)
-		enough := action != policy.Lead && action != policy.Wait && !mustConfirm
-		if enough && n.trusts(s.entry, now) {
-			continue
-		}
-		if !enough || n.store == nil || !n.insideNearTTL(s.entry, now) || n.applyChanges(s.entry) != s.entry {
+		need := n.prepare(r, mayJoin, now)
+		if need == fullLook {
 			look = (*Node).look
 		}
-		unsure, earlier = append(unsure, r), append(earlier, *s)
+		if need != noLook {
+			unsure = append(unsure, r)
+			earlier = append(earlier, r.seen)
+		}
 	}
 	if len(unsure) > 0 {
 		for i, s := range look(n, ctx, earlier) {
@@ -174,6 +194,7 @@ func (n *Node) decide(ctx context.Context, reads []*read, mayJoin bool) clock.Ti
 		}
 		now = n.clock.Now()
 	}
+
 	for _, r := range reads {
 		switch err := r.seen.item.Err; {
 		case r.done:
@@ -182,18 +203,62 @@ func (n *Node) decide(ctx context.Context, reads []*read, mayJoin bool) clock.Ti
 		case err != nil && ctx.Err() != nil:
 			r.fail(ctx.Err())
 		case err != nil && n.cfg.RequireStore:
-			r.fail(n.asFailure(storeError(err)))
+			r.fail(n.readError(err))
+		case r.refresh != nil:
+			r.action = n.decideRefresh(r, now)
 		default:
-			r.action = n.cfg.Strategy.Decide(r.seen.entry.state(), now, n.cfg.Beta, r.draw)
+			r.action = n.cfg.Strategy.Decide(r.seen.held.state(), now, n.cfg.Beta, r.draw)
+			r.inDoubt = n.inDoubt(&r.seen, now)
 		}
 	}
 	return now
 }
 
-// resultOf returns the entry that the read saw as its result.
+// A lookNeed says whether a read must look at its key before it decides.
+type lookNeed uint8
+
+const (
+	noLook    lookNeed = iota
+	briefLook          // see lookBriefly
+	fullLook
+)
+
+// prepare names the read's key, or fails the read, and says what look it needs.
+func (n *Node) prepare(r *read, mayJoin bool, now clock.Time) lookNeed {
+	s := &r.seen
+	if s.held == nil && mayJoin && r.refresh == nil {
+		if f := n.coldFlight(s.key.user); f != nil {
+			s.key = f.key
+			return noLook
+		}
+	}
+	var err error
+	s.key, err = n.keyOf(s.key.user, s.held)
+	if err != nil {
+		r.fail(err)
+		return noLook
+	}
+	// A source must be confirmed after the outer load began, or it could have been invalidated unseen before.
+	mustConfirm := r.refresh != nil || r.forLoader && !mutant.Without(mutant.ConfirmedSources)
+	if mustConfirm || s.held == nil || s.held.stored != nil && n.cfg.NearTTL == 0 {
+		return fullLook
+	}
+	switch action := n.cfg.Strategy.Decide(s.held.state(), now, n.cfg.Beta, r.draw); {
+	case action == policy.Lead || action == policy.Wait:
+		return fullLook
+	case n.trusts(s.held, now):
+		return noLook
+	case n.insideNearTTL(s.held, now) && n.asKnownHere(s.held) == s.held:
+		return briefLook
+	}
+	return fullLook
+}
+
+// resultOf returns the copy that the read saw as its result.
 func (n *Node) resultOf(r *read, now clock.Time) Result {
-	outcome := n.HitOutcome()
-	switch fresh := r.seen.entry.state().Use(now) == policy.AsFresh; {
+	c := r.seen.held
+	outcome := HitOutcome(c)
+	switch fresh := c.state().Use(now) == policy.AsFresh && !r.inDoubt; {
 	case r.waited && fresh:
 		outcome = Shared
 	case r.waited:
@@ -203,94 +268,45 @@ func (n *Node) resultOf(r *read, now clock.Time) Result {
 	case r.seen.at != 0 && !errors.Is(r.seen.item.Err, storeclient.ErrDown):
 		outcome = Hit
 	}
-	return n.Result(r.seen.entry, outcome, now)
+	result := n.Result(c, outcome, now)
+	result.Stale = result.Stale || r.inDoubt
+	return result
 }
 
 // act finishes the reads that need not wait, starts or joins the flights that are called for, and returns the reads
 // that wait.
 func (n *Node) act(ctx context.Context, reads []*read, loader Loader, now clock.Time) []*read {
 	for _, r := range reads {
-		if r.source {
-			r.action = policy.ForSource(r.action, r.seen.entry.state(), now)
+		c := r.seen.held
+		switch {
+		case r.inDoubt && (r.waited || c.state().BackingOff(now)):
+			r.action = policy.Serve
+		case r.inDoubt:
+			r.action = policy.Wait
+		case r.forLoader:
+			r.action = policy.ForSource(r.action, c.state(), now)
 		}
-		switch e := r.seen.entry; {
+		switch {
 		case r.done:
-		case r.awaited != nil && e.sameAs(r.awaited) && e.state().HasResult() && !e.Expired:
-			r.finish(n.Result(e, Shared, now)) // at any age, since the TTL may be shorter than this round took
+		case r.refresh != nil && r.action == policy.Serve,
+			r.awaited != nil && c.sameAs(r.awaited) && c.state().HasResult() && !c.Expired && !r.inDoubt:
+			r.finish(n.Result(c, Shared, now)) // at any age, since the TTL may be shorter than this round took
 		case r.action == policy.Serve:
-			if r.finish(n.resultOf(r, now)); r.result.Stale {
+			r.finish(n.resultOf(r, now))
+			if r.result.Stale && c.state().BackingOff(now) {
 				n.counts.Backoffs.Add(1)
 			}
 		case r.action == policy.Refuse:
 			n.counts.Backoffs.Add(1)
-			r.fail(n.backoffError(&r.seen, now))
+			r.fail(failureFor(loaderOf(ctx), n.backoffError(&r.seen, now)))
 		case r.action == policy.Wait && ctx.Err() != nil:
 			r.fail(ctx.Err())
 		}
 	}
-	if reads = slices.DeleteFunc(reads, (*read).finished); len(reads) > 0 {
-		n.joinOrStart(ctx, reads, loader, now)
+	reads = slices.DeleteFunc(reads, (*read).finished)
+	if len(reads) == 0 {
+		return nil
 	}
+	n.joinOrStart(ctx, reads, loader, now)
 	return slices.DeleteFunc(reads, (*read).finished)
-}
-
-// await waits for the reads' flights, and returns the reads that have to go round again.
-func (n *Node) await(ctx context.Context, reads []*read, began clock.Tick, since clock.Time) []*read {
-	var soft <-chan time.Time
-	if n.cfg.SoftTimeout > 0 && slices.ContainsFunc(reads, n.hasFallback) {
-		timer := time.NewTimer(n.cfg.SoftTimeout - n.clock.Now().Sub(since))
-		defer timer.Stop()
-		soft = timer.C
-	}
-	var failed []*read
-	for i, r := range reads {
-		for !r.done && !r.flight.wait(ctx, soft) {
-			if err := ctx.Err(); err != nil {
-				r.fail(err)
-			} else {
-				soft = nil
-				n.fallBack(ctx, slices.DeleteFunc(slices.Clone(reads[i:]), func(r *read) bool { return r.flight.ended() }))
-			}
-		}
-		r.leave()
-		switch a := &r.flight.answer; {
-		case r.done:
-		case a.confirmed <= began && !mutant.Without(mutant.LateJoinerRule):
-			r.waited, r.awaited = true, a.entry
-			r.seen = snapshot{key: r.seen.key, entry: n.cfg.Table.Get(r.seen.key.user), lapsed: r.seen.lapsed}
-		case a.err != nil:
-			if !a.loaded && errors.Is(a.err, ErrBackoff) {
-				n.counts.Backoffs.Add(1)
-			}
-			r.fail(failureFor(r.inside, a.err))
-			failed = append(failed, r)
-		case r.leads && a.loaded:
-			r.finish(n.Result(a.entry, Loaded, a.at))
-		default:
-			r.seen.item.Err = a.storeErr
-			r.finish(n.Result(a.entry, Shared, a.at))
-		}
-	}
-	n.fallBack(ctx, failed)
-	return slices.DeleteFunc(reads, (*read).finished)
-}
-
-func (n *Node) hasFallback(r *read) bool {
-	return r.seen.entry.state().Use(n.clock.Now()) >= policy.AfterFailure
-}
-
-// fallBack serves the earlier value to the reads that may have it. It looks again first, because the value may have
-// been deleted while they waited.
-func (n *Node) fallBack(ctx context.Context, reads []*read) {
-	reads = slices.DeleteFunc(reads, func(r *read) bool { return !n.hasFallback(r) })
-	earlier := make([]snapshot, len(reads))
-	for i, r := range reads {
-		earlier[i] = r.seen
-	}
-	for i, s := range n.look(ctx, earlier) {
-		r := reads[i]
-		if r.seen = s; n.hasFallback(r) && (s.item.Err == nil || !n.cfg.RequireStore) && !n.Closed() {
-			r.finish(n.Result(s.entry, Fallback, n.clock.Now()))
-		}
-	}
 }

@@ -26,12 +26,10 @@ func (n *Node) MaxMisses(loader Loader) int {
 	return max(2048, n.cfg.MaxBatch)
 }
 
-// schedule is the one way from "these keys need a load" to "the loader is called". It puts flights of one job into
-// batches, and runs each new batch.
+// schedule is the one way from "these keys need a load" to "the loader is called". It puts flights that have one
+// loader into batches, and runs each new batch.
 func (n *Node) schedule(flights []*flight) {
-	n.mu.Lock()
 	started := n.batchUp(flights)
-	n.mu.Unlock()
 	for i, b := range started {
 		if i < len(started)-1 {
 			n.wg.Go(func() { n.runBatch(b) })
@@ -51,42 +49,66 @@ func (n *Node) runBatch(b *batch) {
 		case <-n.ctx.Done():
 		}
 	}
+	defer n.endReload(b)
 	began := n.clock.Now()
 	slot, waited, err := n.acquireSlot(b)
-	queued, flights := n.clock.Now().Sub(began), n.closeBatch(b)
+	queued := n.clock.Now().Sub(began)
+	flights := n.closeBatch(b)
 	if err != nil {
-		if errors.Is(err, ErrOverloaded) && len(flights) > 0 {
-			n.counts.LoadsShed.Add(uint64(len(flights)))
-			n.log.Trouble("corral: the Limiter is shedding loads", "error", err)
-		}
-		for _, f := range flights {
-			n.finish(f, answer{err: err, confirmed: clock.Last})
-		}
+		n.refuse(flights, err)
 		return
 	}
 	// With a store, the claim itself shows whether a snapshot is out of date. Without one, looking costs nothing.
-	if waited || n.Closed() || b.full != nil && n.store == nil {
+	if waited || n.Closed() || b.full != nil && !n.store.HasStore() {
 		var blocked []*flight
 		n.lookAgain(flights, nil, true)
 		flights, blocked = n.triage(flights)
 		n.moveAll(blocked, waiting)
 		n.advanceLater(blocked)
 	}
-	if won := n.claim(flights); len(won) > 0 {
-		n.load(won, slot, queued)
-	} else {
+	stamp := n.readForStamp(flights)
+	won := n.claim(flights)
+	if len(won) == 0 {
 		slot.Release(limit.Succeeded)
+		return
+	}
+	n.load(won, stamp, slot, queued)
+}
+
+// refuse ends the flights of a batch that got no slot.
+func (n *Node) refuse(flights []*flight, err error) {
+	refusal := answer{err: err, confirmed: clock.Last}
+	if errors.Is(err, errNoReload) {
+		refusal = answer{}
+	}
+	if errors.Is(err, ErrOverloaded) && len(flights) > 0 {
+		n.counts.LoadsShed.Add(uint64(len(flights)))
+		n.log.Trouble("corral: the Limiter is shedding loads", "error", err)
+	}
+	for _, f := range flights {
+		n.finish(f, refusal)
 	}
 }
 
+// acquireSlot returns a nil slot if there is no Limiter. waited reports a wait in its queue.
 func (n *Node) acquireSlot(b *batch) (slot *limit.Slot, waited bool, err error) {
-	if b.request == nil {
+	switch {
+	case !n.beginReload(b):
+		return nil, false, errNoReload
+	case b.request == nil:
 		return nil, false, nil
+	case b.reload:
+		slot, err = b.request.AcquireFree(n.ctx)
+		if err != nil {
+			return nil, false, errNoReload
+		}
+		return slot, false, nil
 	}
 	ctx, cancel := context.WithTimeout(n.ctx, n.cfg.LoadTimeout)
 	defer cancel()
 	n.mu.Lock()
-	if b.cancel = cancel; n.store != nil && !n.batches.checking {
+	b.cancel = cancel
+	if n.store.HasStore() && !n.batches.checking {
 		n.batches.checking = true
 		n.wg.Go(n.checkQueued)
 	}
@@ -121,8 +143,9 @@ func (n *Node) checkQueued() {
 		n.mu.Lock()
 		for _, all := range n.flights {
 			if i := slices.IndexFunc(all, func(f *flight) bool { return f.state == queued }); i >= 0 {
-				f := all[i]
-				flights, earlier, known = append(flights, f), append(earlier, f.seen), append(known, f.progress)
+				flights = append(flights, all[i])
+				earlier = append(earlier, all[i].seen)
+				known = append(known, all[i].progress)
 			}
 			if len(flights) == maxQueuedChecks {
 				break

@@ -46,7 +46,7 @@ type split struct {
 	originAnswers bool // so a call that fails is put down to its keys
 	badKeys       int  // how many the batch has at least
 	stopped       bool
-	failed        []*run        // those whose errors stand
+	failed        []*callResult // those whose errors stand
 	trial         chan struct{} // splits.trial, while this split is to close it
 }
 
@@ -55,14 +55,11 @@ func keyCouldCause(err error) bool {
 	if err == nil {
 		return false
 	}
+	if handsOnBackoff(err) {
+		return isOriginFailure(err) // one key's source is backing off
+	}
 	_, asksForRest := RetryIn(err)
 	return !asksForRest && !isTimeout(err) && !isAny(ErrBackoff, ErrOverloaded, ErrClosed)(err)
-}
-
-// isKeyBackoff reports whether err has the back-off of one key, which a read of another cache has given the loader.
-func isKeyBackoff(err error) bool {
-	_, ok := errors.AsType[*backoffError](err)
-	return ok
 }
 
 func isTimeout(err error) bool {
@@ -72,9 +69,21 @@ func isTimeout(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || slices.ContainsFunc(causesOf(err), isTimeout)
 }
 
-// noteCall counts the first call for a batch. It reports whether the keys are to blame if that failed: one of them has
-// failed before, and the call just before this one succeeded. So in an outage it reports true once at most.
-func (n *Node) noteCall(r *run) (keysToBlame bool) {
+// splitIfFailed takes the first call for a batch, and returns the results that are yet to be settled.
+//
+// A source's back-off is often that of all the batch's keys, and then lasts a moment. So it is a cause to split only
+// when it comes again.
+func (n *Node) splitIfFailed(whole *callResult, slot *limit.Slot) []*callResult {
+	lastSucceeded, failedBefore := n.noteCall(whole)
+	if !whole.mayHaveBadKey || handsOnBackoff(whole.err) && !failedBefore {
+		return []*callResult{whole}
+	}
+	return n.splitBatch(whole, slot, lastSucceeded && failedBefore)
+}
+
+// noteCall counts the first call for a batch. If that failed, it reports whether the call just before it succeeded, and
+// whether one of its keys has failed before. With both, the keys are to blame; in an outage that is so once at most.
+func (n *Node) noteCall(r *callResult) (lastSucceeded, failedBefore bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if r.err == nil {
@@ -82,22 +91,22 @@ func (n *Node) noteCall(r *run) (keysToBlame bool) {
 		if n.splits.successes >= successesToEndPause {
 			n.splits.pausedUntil = 0
 		}
-		return false
+		return false, false
 	}
-	lastSucceeded := n.splits.successes > 0
+	lastSucceeded = n.splits.successes > 0
 	n.splits.successes = 0
-	return lastSucceeded && slices.ContainsFunc(r.attempts, func(a attempt) bool {
-		_, failedBefore := n.ownFailures[a.flight.key.user]
-		return failedBefore
+	return lastSucceeded, slices.ContainsFunc(r.loads, func(kl keyLoad) bool {
+		_, failed := n.ownFailures[kl.flight.key.user]
+		return failed
 	})
 }
 
-// splitBatch loads the keys of a run that failed in smaller calls. It settles the calls that succeed as they end, and
-// returns runs for the keys that are left.
-func (n *Node) splitBatch(whole *run, slot *limit.Slot, keysToBlame bool) (failed []*run) {
-	keys := byKey(whole.attempts)
+// splitBatch loads the keys of a call that failed in smaller calls. It settles the calls that succeed as they end, and
+// returns results for the keys that are left.
+func (n *Node) splitBatch(whole *callResult, slot *limit.Slot, keysToBlame bool) (failed []*callResult) {
+	keys := byKey(whole.loads)
 	if len(keys) < 2 || time.Until(whole.deadline) < 2*whole.took {
-		return []*run{whole}
+		return []*callResult{whole}
 	}
 	ctx, cancel := context.WithDeadline(n.ctx, whole.deadline)
 	defer cancel()
@@ -108,7 +117,7 @@ func (n *Node) splitBatch(whole *run, slot *limit.Slot, keysToBlame bool) (faile
 	pausedUntil := n.splits.pausedUntil
 	n.mu.Unlock()
 	if pausedUntil != 0 && n.clock.Now() < pausedUntil {
-		return []*run{whole}
+		return []*callResult{whole}
 	}
 
 	if pausedUntil != 0 {
@@ -127,17 +136,17 @@ func (n *Node) splitBatch(whole *run, slot *limit.Slot, keysToBlame bool) (faile
 	return s.failed
 }
 
-// byKey groups attempts. A key has several if its callers share no flight, and they must stay in one half.
-func byKey(attempts []attempt) (keys [][]attempt) {
-	places := make(map[any]int, len(attempts))
-	for _, a := range attempts {
-		i, seen := places[a.flight.key.user]
+// byKey groups loads. A key has several if its callers share no flight, and they must stay in one half.
+func byKey(loads []keyLoad) (keys [][]keyLoad) {
+	places := make(map[any]int, len(loads))
+	for _, kl := range loads {
+		i, seen := places[kl.flight.key.user]
 		if !seen {
 			i = len(keys)
-			places[a.flight.key.user] = i
+			places[kl.flight.key.user] = i
 			keys = append(keys, nil)
 		}
-		keys[i] = append(keys[i], a)
+		keys[i] = append(keys[i], kl)
 	}
 	return keys
 }
@@ -176,8 +185,8 @@ func (s *split) endTrial() {
 
 // tryRandomKeys finds out whether the origin is up by loading two keys at most, each alone, and returns the others.
 // Halves cannot show that. With a bad key in each, both fail as if the origin were down, and would at every retry.
-func (s *split) tryRandomKeys(whole *run, keys [][]attempt) (others [][]attempt) {
-	var suspects []*run
+func (s *split) tryRandomKeys(whole *callResult, keys [][]keyLoad) (others [][]keyLoad) {
+	var suspects []*callResult
 	for len(suspects) < 2 && !s.originAnswers {
 		drawn := random.N(len(keys))
 		r := s.load(whole, keys[drawn])
@@ -195,9 +204,9 @@ func (s *split) tryRandomKeys(whole *run, keys [][]attempt) (others [][]attempt)
 	return keys
 }
 
-// divide loads keys of a run that failed in two calls, and goes on with each of those that fails.
-func (s *split) divide(parent *run, keys [][]attempt) {
-	var suspects []*run
+// divide loads keys of a call that failed in two calls, and goes on with each of those that fails.
+func (s *split) divide(parent *callResult, keys [][]keyLoad) {
+	var suspects []*callResult
 	for half := range slices.Chunk(keys, max((len(keys)+1)/2, 1)) {
 		r := s.load(parent, slices.Concat(half...))
 		if r.err != nil {
@@ -215,24 +224,24 @@ func (s *split) divide(parent *run, keys [][]attempt) {
 	}
 }
 
-// load calls the loader for some of a failed run's keys, and settles them if that succeeds. If the call cannot be made,
-// they keep the run's error.
-func (s *split) load(parent *run, attempts []attempt) *run {
+// load calls the loader for some of a failed call's keys, and settles them if that succeeds. If the call cannot be made,
+// they keep that call's error.
+func (s *split) load(parent *callResult, loads []keyLoad) *callResult {
 	n := s.node
 	began := n.clock.Now()
 	slot, ok := s.nextSlot(parent)
 	if !ok {
 		s.stopped = true
-		return &run{claimed: parent.claimed, attempts: attempts, err: parent.err, offset: parent.offset}
+		rest := *parent
+		rest.loads = loads
+		return &rest
 	}
-	r := n.runLoader(parent.claimed, attempts, slot, n.clock.Now().Sub(began))
+	r := n.callLoader(parent.batchLoad, loads, slot, n.clock.Now().Sub(began))
 	switch {
 	case r.err == nil:
 		s.originAnswers = true
 		s.endTrial()
 		n.wg.Go(func() { n.settle(r) })
-	case isKeyBackoff(r.err):
-		r.mayHaveBadKey = true // the split's own calls have put the bad key into a back-off in another cache
 	case !r.mayHaveBadKey:
 		s.stopped = true
 	}
@@ -241,7 +250,7 @@ func (s *split) load(parent *run, attempts []attempt) *run {
 
 // nextSlot returns the slot for one more call, or false if the split must end. It begins no call that would not fit in
 // the time that is left, if it took as long as the one before.
-func (s *split) nextSlot(parent *run) (*limit.Slot, bool) {
+func (s *split) nextSlot(parent *callResult) (*limit.Slot, bool) {
 	if s.stopped || s.ctx.Err() != nil || time.Until(parent.deadline) <= parent.took {
 		return nil, false
 	}
@@ -249,9 +258,9 @@ func (s *split) nextSlot(parent *run) (*limit.Slot, bool) {
 	return slot, err == nil
 }
 
-// search divides a run that failed, unless its error stands.
-func (s *split) search(r *run) {
-	keys := byKey(r.attempts)
+// search divides a call that failed, unless its error stands.
+func (s *split) search(r *callResult) {
+	keys := byKey(r.loads)
 	if r.mayHaveBadKey && len(keys) > 1 && !s.stopped {
 		s.divide(r, keys)
 		return
@@ -260,7 +269,7 @@ func (s *split) search(r *run) {
 	if r.mayHaveBadKey && len(keys) == 1 && s.originAnswers {
 		s.node.mu.Lock()
 		defer s.node.mu.Unlock()
-		putBounded(s.node.splits.badKeys, r.attempts[0].flight.key.user, struct{}{}, maxBadKeys)
+		putBounded(s.node.splits.badKeys, r.loads[0].flight.key.user, struct{}{}, maxBadKeys)
 	}
 }
 

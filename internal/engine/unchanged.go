@@ -4,71 +4,62 @@ import (
 	"context"
 	"slices"
 
-	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 )
 
-// Unchanged reports whether what the loader of loadCtx has made so far may go to a caller who began before this call,
-// if it has these tags: its keys, its tags and its sources so far have been neither deleted nor expired since it began.
-// It reports false once the load has ended, and if the store cannot tell. While the store is unreachable it goes by
-// what this process has invalidated, as reads do.
-func Unchanged(ctx, loadCtx context.Context, tags []string) bool {
-	c := callOf(loadCtx)
-	if c == nil {
-		return false
-	}
-	n := c.node
-	c.sources.mu.Lock()
-	set := &c.sources.set
-	v := record.Value{Stamp: c.stamp, Tags: slices.Concat(tags, set.tags)}
-	v.Sources = set.list(func(record.SourceName) uint64 { return c.stamp.Count })
-	unknown, unconfirmed := c.sources.taken || set.tooMany(), set.unconfirmed || set.otherGen
-	c.sources.mu.Unlock()
-
-	for _, a := range c.attempts {
-		v.Tags = append(v.Tags, n.cfg.Types.Tags(a.flight.key.user)...)
-	}
-	return !unknown && !slices.ContainsFunc(c.attempts, func(a attempt) bool {
-		return n.changedInStore(ctx, a, &v, unconfirmed) || n.changedLocally(a.flight, &v)
-	}) && ctx.Err() == nil
-}
+// This file lets httpcache stream a response to other clients while its loader is still running.
 
 // Inputs returns the tags that the loader of ctx has given with [Tag] so far, and whether it has named a source.
 func Inputs(ctx context.Context) (tags []string, hasSources bool) {
-	c := callOf(ctx)
-	if c == nil {
+	l := loaderOf(ctx)
+	if l == nil {
 		return nil, false
 	}
-	c.sources.mu.Lock()
-	defer c.sources.mu.Unlock()
-	return slices.Clone(c.sources.set.tags), c.sources.set.count > 0
+	l.inputs.mu.Lock()
+	defer l.inputs.mu.Unlock()
+	return slices.Clone(l.inputs.soFar.tags), len(l.inputs.soFar.direct) > 0
 }
 
-func (n *Node) changedInStore(ctx context.Context, a attempt, v *record.Value, unconfirmed bool) bool {
-	if n.store == nil {
+// Unchanged reports whether what the loader of loadCtx has made so far may go to a caller who began before this call,
+// if it has these tags: its key, its tags and its sources so far have been neither deleted nor expired since it began.
+// It reports false once the load has ended, and if the store cannot tell. While the store is unreachable it goes by
+// what this process has invalidated, as reads do. The loader must be one of a single key.
+func Unchanged(ctx, loadCtx context.Context, tags []string) bool {
+	l := loaderOf(loadCtx)
+	if l == nil {
 		return false
 	}
-	item := storeclient.Item{Key: a.flight.key.stored}
-	if n.store.Read(ctx, &item); item.Err != nil {
-		return n.cfg.RequireStore
+	n := l.node
+	kl := l.batch.all[0]
+	v, known, confirmed := l.valueSoFar(append(n.cfg.Types.Tags(l.keys[0]), tags...))
+	watch := n.newWatch(v, n.names.Dependencies(v), nil)
+	watch.Key = kl.flight.watch.Key
+	cases := []protocol.Case{{Key: kl.flight.key.name, Value: v, Watch: watch, Since: kl.since, LoadedAt: kl.since}}
+	if !n.store.HasStore() {
+		return known && n.store.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
 	}
-	if a.local || unconfirmed {
-		return true
+
+	reading := n.store.BeginReading()
+	item := storeclient.Item{Key: kl.flight.key.name}
+	n.store.Read(ctx, &item)
+	if item.Err != nil {
+		return known && !n.cfg.RequireStore && n.store.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
 	}
-	e, _ := record.ParseEntry(item.Value)
-	if now, was := protocol.FenceOf(&e, n.cfg.Version), a.claim.Fence; now.Era != was.Era || now.Expires != was.Expires {
-		return true
-	}
-	unchanged, err := n.store.Unchanged(ctx, item.Key, v)
-	return !unchanged || err != nil
+	rec, _ := record.ParseEntry(item.Value)
+	cases[0].Unstored = &protocol.Unstored{Was: kl.claim.Fence, Now: protocol.FenceOf(&rec)}
+	n.store.Gather(ctx, &reading, cases)
+	return known && confirmed && !kl.local && n.store.Judge(&cases[0], &reading).Stands()
 }
 
-func (n *Node) changedLocally(f *flight, v *record.Value) bool {
-	names := append(n.changeNames(v, n.names.Dependencies(v)), n.changeName(f.key))
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return f.unwanted() || n.cleared.Last(changes.Deleted) > f.loadingSince ||
-		slices.ContainsFunc(names, func(name changes.Name) bool { return n.changes.Invalidated(name) > f.loadingSince })
+// valueSoFar describes the value that the loader would have if it returned now. known says that this lists all that it
+// depends on, and confirmed that the store has vouched for its sources.
+func (l *runningLoader) valueSoFar(tags []string) (v *record.Value, known, confirmed bool) {
+	l.inputs.mu.Lock()
+	defer l.inputs.mu.Unlock()
+	in := &l.inputs.soFar
+	v = &record.Value{Stamp: l.batch.head.Stamp, Tags: append(tags, in.tags...)}
+	v.Sources = in.listSources(&in.shared, v.Stamp, nil)
+	return v, !l.inputs.taken && !in.shared.tooMany() && len(in.perKey) == 0, !in.shared.unconfirmed && !in.shared.dead
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
@@ -23,12 +24,15 @@ const (
 // progress is what a flight has learned from its looks.
 type progress struct {
 	plan     plan
-	replaces *Entry // the result that it is to improve on
-	fence    protocol.Fence
+	replaces *Copy // the result that it is to improve on
+	warming  bool  // KeepWarm started it
 
-	lease      record.Lease // another node's, as last seen
-	leaseSince clock.Time   // when it first saw that lease at that beat
+	// The key's record, as last seen.
+	fence   protocol.Fence
+	valueID uint64
+	lease   record.Lease // another node's
 
+	takeoverAt        clock.Time // when that lease's holder counts as dead, unless it renews
 	voided, lostRaces int
 }
 
@@ -54,12 +58,14 @@ func (n *Node) advanceLater(flights []*flight) {
 	}
 }
 
-// advance takes flights of one job out of the waiting state. It schedules those that may load at once, and waits for
-// the others meanwhile, so that overlapping batches cannot deadlock.
+// advance takes flights that have one loader out of the waiting state. It schedules those that may load at once, and
+// waits for the others meanwhile, so that overlapping batches cannot deadlock.
 func (n *Node) advance(flights []*flight) {
-	wake := make(chan struct{}, 1)
-	for pause, polled := firstPoll, false; ; {
-		n.lookAgain(flights, wake, polled)
+	wake := protocol.NewSignal()
+	pause := firstPoll
+	lookAtAll := false
+	for {
+		n.lookAgain(flights, wake, lookAtAll)
 		free, blocked := n.triage(flights)
 		if len(blocked) == 0 {
 			n.schedule(free)
@@ -69,31 +75,32 @@ func (n *Node) advance(flights []*flight) {
 			n.wg.Go(func() { n.schedule(free) })
 		}
 		flights = blocked
+
 		pause = min(pause*3/2, lastPoll)
 		poll := pause
 		heard, granted := n.willHearOf(blocked)
 		if heard {
-			pause, poll = lastPoll, pushedPoll
+			pause = lastPoll
+			poll = pushedPoll
 		} else if granted != nil {
 			poll = lastPoll // it must look once the subscription is in place, so there is little to gain before
 		}
+		lookAtAll = true
 		select {
 		case <-wake:
-			polled = false
+			lookAtAll = false
 		case <-granted:
-			polled = true
 		case <-time.After(min(poll, n.cfg.LeaseTTL/4, n.untilTakeover(blocked))):
-			polled = true
 		case <-n.ctx.Done():
 		}
 	}
 }
 
-// untilTakeover returns how long it is until the first of the flights' holders has been silent for its LeaseTTL.
+// untilTakeover returns how long it is until the first of the flights' holders counts as dead.
 func (n *Node) untilTakeover(flights []*flight) time.Duration {
 	first := clock.Time(clock.Last)
 	for _, f := range flights {
-		first = min(first, f.progress.leaseSince.Add(f.progress.lease.TTL))
+		first = min(first, f.progress.takeoverAt)
 	}
 	return first.Sub(n.clock.Now())
 }
@@ -103,25 +110,26 @@ func (n *Node) untilTakeover(flights []*flight) time.Duration {
 func (n *Node) willHearOf(flights []*flight) (all bool, granted <-chan struct{}) {
 	all = true
 	for _, f := range flights {
-		since, pending := n.store.ListenForLoad(f.key.stored)
-		if all = all && since < f.seen.at; pending != nil {
-			granted = pending
-		}
+		since, pending := n.store.ListenForLoad(f.key.name)
+		all = all && since < f.seen.at
+		granted = cmp.Or(pending, granted)
 	}
 	return all, granted
 }
 
 // lookAgain gives all the flights, or those that are outdated, new snapshots. Later notices of them go to wake.
-func (n *Node) lookAgain(flights []*flight, wake chan struct{}, all bool) {
+func (n *Node) lookAgain(flights []*flight, wake protocol.Signal, all bool) {
 	var due []*flight
 	var earlier []snapshot
 	n.mu.Lock()
 	for _, f := range flights {
 		if all || f.outdated {
 			f.seen.whole = f.nested.Load() // what the holder waits for is at the record's end
-			due, earlier = append(due, f), append(earlier, f.seen)
+			due = append(due, f)
+			earlier = append(earlier, f.seen)
 		}
-		f.outdated, f.wake = false, wake
+		f.outdated = false
+		f.wake = wake
 	}
 	n.mu.Unlock()
 	for i, s := range n.look(n.ctx, earlier) {
@@ -130,13 +138,13 @@ func (n *Node) lookAgain(flights []*flight, wake chan struct{}, all bool) {
 }
 
 // mayClaim reports whether a caller's snapshot leads to a claim. It may be out of date, but the store checks a claim.
-// The store knows nothing of a result that it would not take, so the node must not have come by another entry since.
+// The store knows nothing of a result that it would not take, so the node must not have come by another copy since.
 func (n *Node) mayClaim(s *snapshot) bool {
-	if n.store == nil || !n.cfg.Strategy.Leases || s.at == 0 || s.item.Err != nil {
+	if !n.store.HasStore() || !n.cfg.Strategy.Leases || s.at == 0 || s.item.Err != nil {
 		return false
 	}
-	held := n.cfg.Table.Peek(s.key.user)
-	return (held == nil || held == s.entry) && s.record().Lease.Token == 0 && !n.lastUnkept(s)
+	inTable := n.cfg.Table.Peek(s.key.user)
+	return (inTable == nil || inTable == s.held) && s.record().Lease.Token == 0 && !n.lastUnkept(s)
 }
 
 // lastUnkept reports whether the key's last result could not be kept, so that waiting for another node would bring
@@ -153,9 +161,10 @@ func (n *Node) triage(flights []*flight) (free, blocked []*flight) {
 	for _, f := range flights {
 		if a, ok := n.answerFrom(&f.seen, &f.progress, now); ok {
 			n.finish(f, a)
-		} else if f.warming && !worthWarming(f.seen.entry) {
-			n.finish(f, answer{}) // which sends any caller who has joined round again
-		} else if f.progress = n.nextPlan(f, now); f.progress.plan == waitForHolder {
+			continue
+		}
+		n.noteLook(f, now)
+		if f.progress.plan == waitForHolder {
 			blocked = append(blocked, f)
 		} else {
 			free = append(free, f)
@@ -166,59 +175,70 @@ func (n *Node) triage(flights []*flight) (free, blocked []*flight) {
 
 // answerFrom returns the answer that a snapshot has for a flight, if it has one.
 func (n *Node) answerFrom(s *snapshot, p *progress, now clock.Time) (answer, bool) {
-	e, state := s.entry, s.entry.state()
-	isNew := state.HasResult() && !e.sameAs(p.replaces) && !e.Expired
+	c := s.held
+	state := c.state()
+	isNew := state.HasResult() && !c.sameAs(p.replaces) && !c.Expired
 	switch {
 	case n.Closed():
 		return answer{err: ErrClosed, confirmed: clock.Last}, true
 	case s.item.Err != nil && n.cfg.RequireStore:
-		return answer{err: n.asFailure(storeError(s.item.Err)), confirmed: clock.Last}, true
-	case isNew && state.Use(now) == policy.AsFresh,
-		isNew && p.plan == waitForHolder && e.stored.value.ID != p.fence.ValueID: // waited for, so good at any age
-		return answer{entry: e, storeErr: s.item.Err, confirmed: s.at}, true
+		return answer{err: n.readError(s.item.Err), confirmed: clock.Last}, true
+	case isNew && state.Use(now) == policy.AsFresh && !n.inDoubt(s, now),
+		isNew && p.plan == waitForHolder && c.meta.ID != p.valueID: // waited for, so good at any age
+		return answer{held: c, storeErr: s.item.Err, confirmed: s.at}, true
 	case state.BackingOff(now):
 		return answer{err: n.backoffError(s, now), confirmed: s.at}, true
+	case p.warming && !worthWarming(c):
+		return answer{}, true
 	}
 	return answer{}, false
 }
 
-// nextPlan returns a flight's progress after a snapshot that did not answer it.
-func (n *Node) nextPlan(f *flight, now clock.Time) progress {
-	s, p := &f.seen, f.progress
-	if n.store == nil || s.item.Err != nil {
+// noteLook brings a flight's progress, and its plan, up to date with a snapshot that did not answer it.
+func (n *Node) noteLook(f *flight, now clock.Time) {
+	s := &f.seen
+	p := &f.progress
+	if !n.store.HasStore() || s.item.Err != nil {
 		p.plan = loadAlone
-		return p
+		return
 	}
 	rec := s.record()
-	if wasVoided(p.fence, rec, n.cfg.Version) {
+	if p.wasVoided(rec, n.cfg.Version) {
 		p.voided++
 	}
-	p.fence, p.replaces = protocol.FenceOf(rec, n.cfg.Version), s.entry
-	if rec.Lease != p.lease {
-		p.lease, p.leaseSince = rec.Lease, now
+	// The holder is judged by its silence on this node's clock, so clocks need not agree.
+	if p.plan == undecided {
+		p.takeoverAt = now.Add(rec.Lease.WatchFor(clock.Wall()))
+	} else if rec.Lease != p.lease {
+		p.takeoverAt = now.Add(rec.Lease.TTL)
 	}
-	leases := n.cfg.Strategy.Leases || f.warming || f.refresh.Load()
+	p.replaces = s.held
+	p.fence = protocol.FenceOf(rec)
+	p.valueID = rec.ValueID(n.cfg.Version)
+	p.lease = rec.Lease
+
+	leases := n.cfg.Strategy.Leases || p.warming || f.refresh.Load()
 	switch {
 	case !leases || n.lastUnkept(s) || p.starved():
 		p.plan = loadFenced
-	case p.lease.Token == 0 || now.Sub(p.leaseSince) >= p.lease.TTL:
-		p.plan = takeLease // the holder is judged by its silence on this node's clock, so clocks need not agree
+	case p.lease.Token == 0 || now >= p.takeoverAt:
+		p.plan = takeLease
 	case f.neverWait.Load() || f.holderWaitsForCaller(rec):
 		p.plan = loadFenced
 	default:
-		p.plan, p.lostRaces = waitForHolder, 0
+		p.plan = waitForHolder
+		p.lostRaces = 0
 	}
-	return p
 }
 
-// wasVoided reports whether an invalidation has undone a load since the record was at a fence.
-func wasVoided(was protocol.Fence, rec *record.Entry, version record.Version) bool {
-	if rec.Era != was.Era {
+// wasVoided reports whether an invalidation has undone a load since the flight last looked at the record.
+func (p *progress) wasVoided(rec *record.Entry, version record.Version) bool {
+	if was := p.fence.Era; rec.Era != was {
 		// The first claim on a key, or on its tombstone, changes the era too.
-		return was.Era.Open() || was.Era != 0 && !rec.Era.Open()
+		return was.Open() || was != 0 && !rec.Era.Open()
 	}
 	// A value with no Clear mark in its stamp is from a node that has not reached the head yet, and was dead from the
 	// start.
 	v := rec.Value(version)
-	return v != nil && v.ID != was.ValueID && v.Stamp.Cleared != 0
+	return v != nil && v.ID != p.valueID && v.Stamp.Cleared != 0
 }

@@ -7,10 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
-	"github.com/corral/corral/internal/engine/changes"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/protocol"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 	minWarmRetry = 100 * time.Millisecond
 )
 
-// A warmKey is what KeepWarm knows of a key. Each of the key's entries hands it on to the next.
+// A warmKey is what KeepWarm knows of a key. Each of the key's copies hands it on to the next.
 type warmKey struct {
 	user     any
 	lastRead clock.Atomic[clock.Time]
@@ -33,7 +34,7 @@ type warmKey struct {
 
 // A warmer holds the keys that KeepWarm looks after, with the next one due first.
 type warmer struct {
-	wake    chan struct{}
+	wake    protocol.Signal
 	flights atomic.Int64
 
 	mu        sync.Mutex
@@ -41,25 +42,41 @@ type warmer struct {
 	compactAt int // the length at which keys that have left the table are dropped
 }
 
-func worthWarming(e *Entry) bool { return e.state().HasResult() && e.Content == policy.Found }
+// worthWarming takes a nil copy too. A value whose source failed or was stale is fresh for only a second, and would be
+// loaded every second though nobody read it.
+func worthWarming(c *Copy) bool {
+	return c.state().HasResult() && c.Content == policy.Found && c.meta.FreshBy == 0
+}
 
-func warmAt(e *Entry) clock.Time { return policy.WarmAt(e.state()) }
-
-// inheritWarmth gives an entry that is about to be held the key's warmKey. old may be nil.
-func (e *Entry) inheritWarmth(user any, old *Entry) {
-	if old != nil {
-		e.warm = old.warm
-	} else if e.warm == nil {
-		e.warm = &warmKey{user: user}
+// stopWarmingIfSourceFailed leaves a key alone until its next read, if a refresh by KeepWarm has failed on a source.
+func (n *Node) stopWarmingIfSourceFailed(r *callResult) {
+	for _, kl := range r.loads {
+		if kl.flight.progress.warming && kl.err != nil && (kl.sources.failed || handsOnBackoff(kl.err)) {
+			if c := n.cfg.Table.Peek(kl.flight.key.user); c != nil {
+				c.warm.lastRead.Reset()
+			}
+		}
 	}
 }
 
-// noteRead keeps the key of e warm for another KeepWarm. e may be nil.
-func (n *Node) noteRead(e *Entry, now clock.Time) {
-	if !worthWarming(e) {
+func warmAt(c *Copy) clock.Time { return policy.WarmAt(c.state()) }
+
+// inheritWarmth gives a copy that is about to be held the key's warmKey. old may be nil.
+func (c *Copy) inheritWarmth(user any, old *Copy) {
+	if old != nil {
+		c.warm = old.warm
+	} else if c.warm == nil {
+		c.warm = &warmKey{user: user}
+	}
+}
+
+// noteRead keeps the key of c warm for another KeepWarm. c may be nil.
+func (n *Node) noteRead(c *Copy, now clock.Time) {
+	if !worthWarming(c) {
 		return
 	}
-	w, k := &n.warmer, e.warm
+	w := &n.warmer
+	k := c.warm
 	if last := k.lastRead.Load(); last == 0 || now.Sub(last) > n.cfg.KeepWarm/1024 { // hits seldom write
 		k.lastRead.Raise(now)
 	}
@@ -71,16 +88,17 @@ func (n *Node) noteRead(e *Entry, now clock.Time) {
 	if k.planned.Swap(true) {
 		return
 	}
-	k.due = warmAt(e)
-	if heap.Push(&w.keys, k); k.index == 0 || len(w.keys) > w.compactAt {
-		signal(w.wake)
+	k.due = warmAt(c)
+	heap.Push(&w.keys, k)
+	if k.index == 0 || len(w.keys) > w.compactAt {
+		w.wake.Send()
 	}
 }
 
-// replan moves a key to when its new entry is due.
-func (w *warmer) replan(e *Entry, now clock.Time) {
-	if at := warmAt(e); at > now {
-		w.move(e.warm, at)
+// replan moves a key to when its new copy is due.
+func (w *warmer) replan(c *Copy, now clock.Time) {
+	if at := warmAt(c); at > now {
+		w.move(c.warm, at)
 	}
 }
 
@@ -89,15 +107,16 @@ func (w *warmer) move(k *warmKey, due clock.Time) {
 	defer w.mu.Unlock()
 	if k.planned.Load() {
 		k.due = due
-		if heap.Fix(&w.keys, k.index); k.index == 0 {
-			signal(w.wake)
+		heap.Fix(&w.keys, k.index)
+		if k.index == 0 {
+			w.wake.Send()
 		}
 	}
 }
 
 func (w *warmer) flightEnded() {
 	w.flights.Add(-1)
-	signal(w.wake)
+	w.wake.Send()
 }
 
 // keepWarm is the one goroutine, with the one timer, that refreshes keys before they expire.
@@ -120,12 +139,13 @@ func (n *Node) keepWarm() {
 // dueKeys returns the keys to refresh now, and how long it is until more may be. Those that it returns stay planned for
 // another try, in case their refreshes come to nothing.
 func (n *Node) dueKeys() (due []snapshot, wait time.Duration) {
-	w, now := &n.warmer, n.clock.Now()
+	w := &n.warmer
+	now := n.clock.Now()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.keys) > w.compactAt {
 		for _, k := range slices.Clone(w.keys) {
-			if n.warmEntry(k, now) == nil {
+			if n.warmCopy(k, now) == nil {
 				heap.Remove(&w.keys, k.index)
 			}
 		}
@@ -137,15 +157,15 @@ func (n *Node) dueKeys() (due []snapshot, wait time.Duration) {
 		if k.due > now {
 			return due, k.due.Sub(now)
 		}
-		e := n.warmEntry(k, now)
-		if e == nil {
+		c := n.warmCopy(k, now)
+		if c == nil {
 			heap.Pop(&w.keys)
 			continue
 		}
-		k.due = now.Add(max(e.Stale.Sub(e.Loaded)/100, minWarmRetry))
+		k.due = now.Add(max(c.Stale.Sub(c.Loaded)/100, minWarmRetry))
 		heap.Fix(&w.keys, 0)
-		if key, err := n.keyOf(k.user, e); err == nil {
-			due = append(due, snapshot{key: key, entry: e})
+		if key, err := n.keyOf(k.user, c); err == nil {
+			due = append(due, snapshot{key: key, held: c})
 		}
 	}
 	if len(due) > 0 {
@@ -154,21 +174,22 @@ func (n *Node) dueKeys() (due []snapshot, wait time.Duration) {
 	return nil, Longest
 }
 
-// warmEntry returns the key's entry, or nil if the key is no longer to be kept warm.
-func (n *Node) warmEntry(k *warmKey, now clock.Time) *Entry {
-	e, last := n.cfg.Table.Peek(k.user), k.lastRead.Load()
+// warmCopy returns the key's copy, or nil if the key is no longer to be kept warm.
+func (n *Node) warmCopy(k *warmKey, now clock.Time) *Copy {
+	c := n.cfg.Table.Peek(k.user)
+	last := k.lastRead.Load()
 	readLately := now.Sub(last) <= n.cfg.KeepWarm || mutant.Without(mutant.EndOfKeepWarm)
-	if worthWarming(e) && e.warm == k && last != 0 && readLately {
-		return e
+	if worthWarming(c) && c.warm == k && last != 0 && readLately {
+		return c
 	}
 	return nil
 }
 
-// awaitsWarming reports whether e must stay until KeepWarm has asked the store about it. To this node, a Set or a
+// awaitsWarming reports whether c must stay until KeepWarm has asked the store about it. To this node, a Set or a
 // Refresh looks like a Delete.
-func (n *Node) awaitsWarming(e *Entry) bool {
+func (n *Node) awaitsWarming(c *Copy) bool {
 	cleared := max(n.changes.All.Last(changes.Deleted), n.cleared.Last(changes.Deleted))
-	return n.store != nil && e.warm != nil && e.warm.planned.Load() && cleared < e.confirmed.Load()
+	return c.stored != nil && c.warm != nil && c.warm.planned.Load() && cleared < c.confirmed.Load()
 }
 
 // warm starts flights for those of the keys that another node has not refreshed, or begun to.
@@ -179,15 +200,16 @@ func (n *Node) warm(due []snapshot) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i, s := range seen {
-		switch k := due[i].entry.warm; {
-		case s.item.Err != nil && (s.entry == nil || n.cfg.RequireStore):
-		case !worthWarming(s.entry):
+		switch k := due[i].held.warm; {
+		case s.item.Err != nil && (s.held == nil || n.cfg.RequireStore):
+		case !worthWarming(s.held):
 			k.lastRead.Reset()
-		case warmAt(s.entry) > now:
-			n.warmer.move(k, warmAt(s.entry))
+		case warmAt(s.held) > now:
+			n.warmer.move(k, warmAt(s.held))
 		case len(n.flights[s.key.user]) == 0:
-			f := n.startFlight(s, n.ownJob)
-			f.warming, started = true, append(started, f)
+			f := n.startFlight(s, n.ownLoader)
+			f.progress.warming = true
+			started = append(started, f)
 		}
 	}
 	n.warmer.flights.Add(int64(len(started)))
@@ -203,12 +225,14 @@ func (h *warmHeap) Less(i, j int) bool { return (*h)[i].due < (*h)[j].due }
 func (h *warmHeap) Swap(i, j int) {
 	keys := *h
 	keys[i], keys[j] = keys[j], keys[i]
-	keys[i].index, keys[j].index = i, j
+	keys[i].index = i
+	keys[j].index = j
 }
 
 func (h *warmHeap) Push(x any) {
 	k := x.(*warmKey)
-	k.index, *h = len(*h), append(*h, k)
+	k.index = len(*h)
+	*h = append(*h, k)
 }
 
 func (h *warmHeap) Pop() any {

@@ -145,3 +145,20 @@ func (r *Request) Acquire(ctx context.Context) (slot *Slot, queued bool, err err
 	}
 	return r.slot, now.Sub(r.since) >= l.source.delay(), r.err
 }
+
+// AcquireFree is Acquire for a load that is made only on a slot that is free. It waits for nothing but the store's
+// answer, and not even for that while other requests are queued.
+func (r *Request) AcquireFree(ctx context.Context) (*Slot, error) {
+	l := r.class.limiter
+	var patience time.Duration
+	l.mu.Lock()
+	if l.queue.len() == 0 {
+		patience = l.source.delay()
+	}
+	l.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	slot, _, err := r.Acquire(ctx)
+	return slot, err
+}

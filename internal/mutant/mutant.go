@@ -23,4 +23,10 @@ const (
 	InheritedSources Safeguard = "inherited-sources"   // so are the sources of what it reads
 	ConfirmedSources Safeguard = "confirmed-sources"   // a loader's read asks the store, even with a near copy
 	EvictedIsChanged Safeguard = "evicted-is-changed"  // a missing tag or source record counts as an invalidation
+	LateCount        Safeguard = "late-count"          // a source record's count is from after its key's tombstone
+	RefreshOfSource  Safeguard = "refresh-of-source"   // a Refresh takes the values that were built from the key
+	RollbackGuard    Safeguard = "rollback-guard"      // a node puts right what a server has forgotten
+	OutageTrust      Safeguard = "outage-trust"        // a copy that cannot be confirmed is soon loaded again
+	OriginLag        Safeguard = "origin-lag"          // a load that begins just after a change is cut short
+	PreviousSources  Safeguard = "previous-sources"    // a value that Previous gave keeps its tags and sources
 )

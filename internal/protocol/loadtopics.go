@@ -15,7 +15,7 @@ import (
 const watchFor = time.Second // a load topic that no flight has asked for in this long is dropped
 
 type loadTopics struct {
-	inUse signal
+	inUse Signal
 
 	mu     sync.Mutex // never taken by a watcher, so it may be held while the store is called
 	byName map[string]*loadTopic
@@ -38,30 +38,19 @@ func (ns *Namespace) announceLoad(swap store.Swap, key string) store.Swap {
 // since which all notices of the key have been arriving, or clock.Last if they are not. If they have been asked for
 // and are yet to begin, it also returns a channel that is closed when they do.
 func (ns *Namespace) ListenForLoad(key string) (since clock.Tick, granted <-chan struct{}) {
-	l, name := &ns.loads, ns.LoadTopic(key)
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	ns.loads.mu.Lock()
+	defer ns.loads.mu.Unlock()
 	if !ns.listening.Load() || ns.ctx.Err() != nil {
 		return clock.Last, nil
 	}
-	t := l.byName[name]
+	name := ns.LoadTopic(key)
+	t := ns.loads.byName[name]
 	if t == nil {
-		t = &loadTopic{granted: make(chan struct{})}
-		grant := sync.OnceFunc(func() { close(t.granted) })
-		l.byName[name], t.stop = t, ns.cfg.Store.Watch(name, func(n store.Notice) {
-			switch n.Kind {
-			case store.Changed:
-				ns.hear(n)
-			case store.Listening:
-				t.since.Raise(ns.cfg.Clock.Tick())
-				grant()
-			case store.Deaf:
-				t.since.Reset()
-			}
-		})
-		l.inUse.send()
+		t = ns.watchLoadTopic(name)
+		ns.loads.byName[name] = t
+		ns.loads.inUse.Send()
 	}
-	t.askedAt = ns.cfg.Clock.Now()
+	t.askedAt = ns.Clock.Now()
 	select {
 	case <-t.granted:
 		return cmp.Or(t.since.Load(), clock.Last), nil
@@ -70,26 +59,42 @@ func (ns *Namespace) ListenForLoad(key string) (since clock.Tick, granted <-chan
 	}
 }
 
+func (ns *Namespace) watchLoadTopic(name string) *loadTopic {
+	t := &loadTopic{granted: make(chan struct{})}
+	grant := sync.OnceFunc(func() { close(t.granted) })
+	t.stop = ns.cfg.Store.Watch(name, func(n store.Notice) {
+		switch n.Kind {
+		case store.Changed:
+			ns.hear(n)
+		case store.Listening:
+			t.since.Raise(ns.Clock.Tick())
+			grant()
+		case store.Deaf:
+			t.since.Reset()
+		}
+	})
+	return t
+}
+
 // dropLoadTopics stops watching the topics that are no longer asked for, and at Close all of them.
 func (ns *Namespace) dropLoadTopics() {
-	l := &ns.loads
-	var timer <-chan time.Time
-	for open := true; open; {
-		if timer == nil {
-			open = ns.wait(l.inUse, nil)
-		} else {
-			open = ns.wait(nil, timer)
+	defer ns.dropTopicsIdleFor(0)
+	for ns.wait(ns.loads.inUse, nil) {
+		for left := true; left && ns.wait(nil, time.After(watchFor)); {
+			left = ns.dropTopicsIdleFor(watchFor)
 		}
-		l.mu.Lock()
-		for name, t := range l.byName {
-			if !open || ns.cfg.Clock.Now().Sub(t.askedAt) >= watchFor {
-				t.stop()
-				delete(l.byName, name)
-			}
-		}
-		if timer = nil; len(l.byName) > 0 {
-			timer = time.After(watchFor)
-		}
-		l.mu.Unlock()
 	}
+}
+
+// dropTopicsIdleFor reports whether any topic is left.
+func (ns *Namespace) dropTopicsIdleFor(idle time.Duration) (left bool) {
+	ns.loads.mu.Lock()
+	defer ns.loads.mu.Unlock()
+	for name, t := range ns.loads.byName {
+		if ns.Clock.Now().Sub(t.askedAt) >= idle {
+			t.stop()
+			delete(ns.loads.byName, name)
+		}
+	}
+	return len(ns.loads.byName) > 0
 }

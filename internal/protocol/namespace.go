@@ -1,6 +1,6 @@
 // Package protocol is what the nodes of a fleet do in their store: leases, fenced commits, tags, Clear, notices and
-// retried invalidations. It deals in records and knows nothing of a cache's types or strategy, so the command uses it
-// as a node does.
+// retried invalidations. [Namespace.Judge] says whether a value has been invalidated. The package deals in records and
+// knows nothing of a cache's types or strategy, so the command uses it as a node does.
 package protocol
 
 import (
@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -20,13 +21,13 @@ import (
 
 // Config sets up a [Namespace].
 type Config struct {
+	// Store may be nil. Invalidations and Sets then have nobody to tell, and succeed at once.
 	Store   store.Store
 	Names   record.Names  // of a lone cache, or of a group
 	Timeout time.Duration // of one store call
 
-	// The rest is for a running cache, which also calls Start.
+	// Listener is for a running cache, which also calls Start.
 	Listener Listener
-	Clock    *clock.Clock
 }
 
 // A Listener is the node that a namespace works for. Its methods must not block.
@@ -65,6 +66,9 @@ type Namespace struct {
 // shared is all of a Namespace that those made by WithTimeout have in common with it.
 type shared struct {
 	record.Names
+	Clock   *clock.Clock
+	Changes *changes.Log // the Listener fills it in
+
 	cfg   Config
 	first *Namespace // whose client does the work in the background
 	id    string     // tells this node's notices from others'
@@ -93,17 +97,19 @@ var process = sync.OnceValue(func() string {
 
 // Open returns a namespace. It does no I/O.
 func Open(cfg Config) *Namespace {
-	cfg.Listener, cfg.Clock = cmp.Or[Listener](cfg.Listener, noListener{}), cmp.Or(cfg.Clock, clock.New())
+	cfg.Listener = cmp.Or[Listener](cfg.Listener, noListener{})
 	ns := &Namespace{shared: &shared{
 		Names:    cfg.Names,
+		Clock:    clock.New(),
 		cfg:      cfg,
 		id:       newSenderID(),
-		head:     knownHead{inUse: newSignal(), changed: newSignal()},
-		retries:  retryQueue{wake: newSignal(), failed: map[invalidation]*failure{}, leases: map[heldLease]bool{}},
-		rollback: rollbackGuard{wake: newSignal(), now: newSignal(), servers: map[string]*serverLog{}},
-		loads:    loadTopics{inUse: newSignal(), byName: map[string]*loadTopic{}},
+		head:     knownHead{inUse: NewSignal(), changed: NewSignal()},
+		retries:  retryQueue{wake: NewSignal(), leases: map[heldLease]bool{}},
+		rollback: rollbackGuard{wake: NewSignal(), now: NewSignal(), servers: map[string]*server{}},
+		loads:    loadTopics{inUse: NewSignal(), byName: map[string]*loadTopic{}},
 	}}
 	ns.first = ns
+	ns.Changes = changes.New(ns.Clock)
 	ns.head.marks.Store(&record.Marks{})
 	ns.ctx, ns.cancel = context.WithCancel(context.Background())
 	ns.client = storeclient.New(cfg.Store, cfg.Timeout, clientEvents{cfg.Listener, ns})
@@ -115,10 +121,8 @@ func (ns *Namespace) WithTimeout(timeout time.Duration) *Namespace {
 	return &Namespace{ns.shared, storeclient.New(ns.cfg.Store, timeout, clientEvents{ns.cfg.Listener, ns})}
 }
 
-// ServesNearCopies says that a node may answer for so long after its last read, and must hear of a Clear meanwhile.
-func (ns *Namespace) ServesNearCopies(nearTTL time.Duration) {
-	ns.head.nearTTL.Raise(clock.Time(nearTTL))
-}
+// HasStore reports whether there is a store. Without one, nothing may be read or claimed.
+func (ns *Namespace) HasStore() bool { return ns.cfg.Store != nil }
 
 // clientEvents passes the store client's events to the listener.
 type clientEvents struct {
@@ -133,14 +137,18 @@ func (e clientEvents) ShardBack(shard string) {
 
 // Start begins watching, polling and retrying, once. A node calls it before it uses the store.
 func (ns *Namespace) Start() {
-	ns.started.Do(func() {
-		ns := ns.first
-		ns.unwatch = ns.cfg.Store.Watch(ns.Topic, ns.hear)
-		ns.wg.Go(ns.pollHead)
-		ns.wg.Go(ns.retryLoop)
-		ns.wg.Go(ns.rollbackLoop)
-		ns.wg.Go(ns.dropLoadTopics)
-	})
+	ns.started.Do(ns.first.start)
+}
+
+func (ns *Namespace) start() {
+	if !ns.HasStore() {
+		return
+	}
+	ns.unwatch = ns.cfg.Store.Watch(ns.Topic, ns.hear)
+	ns.wg.Go(ns.pollHead)
+	ns.wg.Go(ns.retryLoop)
+	ns.wg.Go(ns.rollbackLoop)
+	ns.wg.Go(ns.dropLoadTopics)
 }
 
 // Close tries the invalidations that are pending once more, and returns an error if some are lost.
@@ -156,16 +164,13 @@ func (ns *Namespace) Close() error {
 	}
 	ns.unwatch()
 	ns.wg.Wait()
+
 	ns.client.Retry()
-	if err := ns.retry(context.Background()); ns.Pending() > 0 {
-		return fmt.Errorf("invalidations never reached it (%d): %w", ns.Pending(), err)
+	err := ns.retry(context.Background())
+	if lost := ns.Pending(); lost > 0 {
+		return fmt.Errorf("invalidations never reached it (%d): %w", lost, err)
 	}
 	return nil
-}
-
-// Read fills in the items from the store.
-func (ns *Namespace) Read(ctx context.Context, items ...*storeclient.Item) {
-	ns.client.Get(ctx, items...)
 }
 
 // ReadsParts reports whether the store can read the first bytes of a record.
@@ -174,12 +179,14 @@ func (ns *Namespace) ReadsParts() bool { return ns.client.ReadsParts() }
 // Down reports whether any shard of the store is given up on.
 func (ns *Namespace) Down() bool { return ns.client.Down() }
 
-// A signal wakes one goroutine, and remembers one call while that is busy.
-type signal chan struct{}
+// A Signal wakes one goroutine, and remembers one call while that is busy. A nil Signal does nothing.
+type Signal chan struct{}
 
-func newSignal() signal { return make(signal, 1) }
+// NewSignal returns a signal that has not been sent.
+func NewSignal() Signal { return make(Signal, 1) }
 
-func (s signal) send() {
+// Send never blocks.
+func (s Signal) Send() {
 	select {
 	case s <- struct{}{}:
 	default:
@@ -187,19 +194,11 @@ func (s signal) send() {
 }
 
 // wait waits for a signal or a timer, either of which may be nil. It reports false if the namespace closed first.
-func (ns *Namespace) wait(s signal, timer <-chan time.Time) bool {
+func (ns *Namespace) wait(s Signal, timer <-chan time.Time) bool {
 	select {
 	case <-s:
 	case <-timer:
 	case <-ns.ctx.Done():
 	}
 	return ns.ctx.Err() == nil
-}
-
-func itemsOf(keys []string) []*storeclient.Item {
-	items := make([]*storeclient.Item, len(keys))
-	for i, key := range keys {
-		items[i] = &storeclient.Item{Key: key}
-	}
-	return items
 }

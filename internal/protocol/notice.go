@@ -10,7 +10,7 @@ import (
 // An Op is a kind of change. Its value is the first byte of the notice that announces it.
 type Op byte
 
-// The invalidations, and the end of a load. A Set is announced as a Delete.
+// The invalidations, and the end of a load. A Set and a Refresh are announced as a Delete.
 const (
 	Delete     Op = 'd'
 	Expire     Op = 'e'
@@ -40,7 +40,8 @@ const idLen = 16
 func newSenderID() string { return fmt.Sprintf("%0*x", idLen, record.NewID()<<1) }
 
 func (ns *Namespace) announce(swap store.Swap, op Op, subject string) store.Swap {
-	swap.Topic, swap.Message = ns.Topic, string(op)+ns.id+subject
+	swap.Topic = ns.Topic
+	swap.Message = string(op) + ns.id + subject
 	return swap
 }
 
@@ -57,17 +58,18 @@ func (ns *Namespace) hear(n store.Notice) {
 	if len(n.Message) <= 1+idLen {
 		return
 	}
-	op, sender, subject := Op(n.Message[0]), n.Message[1:1+idLen], n.Message[1+idLen:]
+	op := Op(n.Message[0])
+	own := n.Message[1:1+idLen] == ns.id
 	if op != Clear {
-		ns.cfg.Listener.Changed(op, subject, sender == ns.id)
-	} else if sender != ns.id {
+		ns.cfg.Listener.Changed(op, n.Message[1+idLen:], own)
+	} else if !own {
 		// Redis sends a notice to the watchers of every database, so only the head can say whether the Clear is ours.
-		ns.head.changed.send()
+		ns.head.changed.Send()
 	}
 }
 
 // reconnected is called when notices may have been lost, which is also when a server may have gone back in time.
 func (ns *Namespace) reconnected() {
-	ns.rollback.now.send()
+	ns.rollback.now.Send()
 	ns.cfg.Listener.NoticesLost()
 }

@@ -1,267 +1,257 @@
 package protocol
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 	"github.com/corral/corral/store"
 )
 
-// A failover or a restart from a snapshot takes a server back in time, and undoes invalidations that it had confirmed.
-// So a node logs its invalidations, and has a marker on each server: a record with a number that only it raises.
+// A failover or a restart from a snapshot takes a server back in time, and deleted values return. A node finds that out
+// by a marker: a record on that server with a number that only this node raises. It then clears the cache.
 //
-// Shortly after some invalidations, the node raises the marker, and then reads their records to see that they are
-// still there. From then on the marker alone is enough: a server loses its writes from the newest back, so while it has
-// that number it has those invalidations too.
+// Shortly after it has made or seen some invalidations, its witnesses, the node raises the marker and then reads their
+// records to see that they are still there. From then on the marker alone is enough: a server loses its writes from the
+// newest back, so while it has that number it has those invalidations too.
+//
+// A marker that has gone back or is missing calls for no Clear in these cases:
+//
+//   - It was evicted. So there are two, and both must have.
+//   - The server lost only loads. The witnesses of the last number are then still there.
+//   - The server is empty. So whoever writes values to a server keeps an anchor there, which has the time that it was
+//     made. Old values can only have returned along with an old anchor.
 
 const (
-	maxLogged    = 10_000    // invalidations for each server
-	keepOldest   = 100       // of those, how many are never dropped for room, since they show an old snapshot best
-	maxLoggedFor = time.Hour // the longest that Redis goes between snapshots by default
+	maxWitnesses    = 1024      // for each server, between two checks
+	longestRollback = time.Hour // the longest that Redis goes between snapshots by default
+	anchorEvery     = 10 * time.Second
 )
 
-// A position is how far a record's invalidations have got. n is comparable only within one gen.
-type position struct{ gen, n uint64 }
-
-// positionIn reads the position that the invalidation advances. It reports false if there is no record.
-func (inv *logged) positionIn(item *storeclient.Item) (position, bool) {
-	switch raw := item.Value; inv.op {
-	case Clear:
-		h := record.ParseHead(raw)
-		return position{n: h.Marks().Of(inv.member)}, h.Gen != 0
-	case DeleteTags:
-		t := record.ParseTag(raw)
-		return position{t.Gen, t.Deleted}, t.Gen != 0
-	case ExpireTags:
-		t := record.ParseTag(raw)
-		return position{t.Gen, max(t.Deleted, t.Expired)}, t.Gen != 0
-	}
-	e := record.ParseEntryStart(item.Value)
-	return position{n: uint64(e.InvalidatedAt)}, e.Era != 0
-}
-
-// A logged invalidation is one that the store has confirmed.
-type logged struct {
-	invalidation
-	member  string     // that a Clear was of
-	left    position   // where it left the record
-	marker  uint64     // the number that vouches for it
-	until   clock.Unix // when every value that it could have removed has expired
-	suspect bool       // its marker went back
-}
-
-// undone reports whether the record, as it is now, lacks the invalidation.
-func (inv *logged) undone(item *storeclient.Item) bool {
-	now, exists := inv.positionIn(item)
-	// An entry's position is a time. Deletes that overlap, and those that do not read first, can leave it out of order.
-	return exists && (now.gen != inv.left.gen || now.n < inv.left.n || inv.suspect && inv.op.onEntry())
-}
-
-// revived reports whether the record is an older one that has come back, and not one that was made anew.
-func (inv *logged) revived(item *storeclient.Item) bool {
-	if !inv.op.onEntry() {
-		now, _ := inv.positionIn(item)
-		return now.gen == inv.left.gen && now.n < inv.left.n
-	}
-	e, _ := record.ParseEntry(item.Value)
-	return uint64(e.InvalidatedAt) < inv.left.n &&
-		slices.ContainsFunc(e.Values, func(v record.Value) bool { return uint64(v.At) <= inv.left.n })
-}
-
-// A serverLog is a node's invalidations on one server. Only the checker uses it, but for unchecked and dropped.
-type serverLog struct {
-	markerKey string
-	marker    uint64
-	checked   []logged   // oldest first
-	until     clock.Unix // when the last of them, dropped or not, stops mattering
-	clearIf   bool       // dropped invalidations may have been undone
-
-	unchecked []logged
-	dropped   uint64 // the highest marker of those that there was no room for
-}
-
 type rollbackGuard struct {
-	wake signal
-	now  signal // asks for a check without the usual pause
+	wake Signal
+	now  Signal // asks for a check without the usual pause
 
 	mu      sync.Mutex
-	servers map[string]*serverLog
+	servers map[string]*server
 }
 
-// logConfirmed notes the invalidations among the items that the store has made.
-func (ns *Namespace) logConfirmed(op Op, items []*storeclient.Item) {
-	g := &ns.rollback
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, item := range items {
-		if item.Err != nil {
-			continue
+// A server is what the guard knows of one server of the store.
+type server struct {
+	markerKeys []string
+	anchorKey  string
+
+	// Guarded by the guard's mutex.
+	recent  []witness  // that no marker vouches for yet, oldest first
+	dropped bool       // there was no room for some that came before those
+	latest  clock.Unix // the time of the latest witness
+
+	written, everWritten bool // the node has written values here: since the last check, and at any time
+
+	// Owned by checkServer.
+	sent     uint64     // the last number that was sent to the markers
+	number   uint64     // the last that both are known to have had
+	vouched  []witness  // those that the number was last raised for
+	cleared  uint64     // the mark of the last Clear, as it was after them
+	until    clock.Unix // when the values that they removed have all expired
+	wentBack bool       // the markers did, and the check has not been able to finish
+
+	// Owned by keepAnchor: when it last looked, and the head as it was then.
+	anchoredAt    clock.Time
+	anchoredGen   uint64
+	anchoredUntil clock.Unix
+}
+
+// withServer calls change with the server of a key, and the guard's mutex held.
+func (ns *Namespace) withServer(key string, change func(*server)) {
+	name := ns.cfg.Store.Shard(key)
+	ns.rollback.mu.Lock()
+	defer ns.rollback.mu.Unlock()
+	s := ns.rollback.servers[name]
+	if s == nil {
+		s = &server{
+			markerKeys: []string{ns.markerKeyOn(name, record.NewID()), ns.markerKeyOn(name, record.NewID())},
+			anchorKey:  ns.markerKeyOn(name, 0),
 		}
-		inv := logged{invalidation: invalidation{op, item.Key}}
-		if op == Clear {
-			inv.member = ns.MemberOf(item.Key)
-		}
-		inv.left, _ = inv.positionIn(item)
-		server := ns.cfg.Store.Shard(ns.recordOf(inv.invalidation))
-		if g.servers[server] == nil {
-			g.servers[server] = &serverLog{markerKey: ns.markerKeyOn(server)}
-		}
-		log := g.servers[server]
-		if len(log.unchecked) >= maxLogged {
-			log.unchecked, log.dropped = slices.Delete(log.unchecked, keepOldest, maxLogged/2), log.marker+1
-		}
-		log.unchecked = append(log.unchecked, inv)
-		g.wake.send()
+		ns.rollback.servers[name] = s
 	}
+	change(s)
 }
 
 // markerKeyOn tries keys until the store places one on the server.
-func (ns *Namespace) markerKeyOn(server string) (key string) {
-	sender := record.NewID()
-	for n := range 1 << 14 {
-		if key = ns.Marker(sender, n); ns.cfg.Store.Shard(key) == server {
-			break
-		}
+func (ns *Namespace) markerKeyOn(server string, node uint64) string {
+	const maxTries = 1 << 14
+	try := 0
+	for try < maxTries && ns.cfg.Store.Shard(ns.Marker(node, try)) != server {
+		try++
 	}
-	return key
+	return ns.Marker(node, try)
+}
+
+// noteWrites has an anchor kept on the servers of records that values rely on. The first is made at once.
+func (ns *Namespace) noteWrites(items []*storeclient.Item) {
+	for _, item := range items {
+		ns.withServer(item.Key, func(s *server) {
+			if !s.everWritten {
+				ns.rollback.now.Send()
+			}
+			s.everWritten = true
+			s.written = true
+			ns.rollback.wake.Send()
+		})
+	}
 }
 
 // rollbackLoop checks each server for as long as it has invalidations that matter.
 func (ns *Namespace) rollbackLoop() {
-	g := &ns.rollback
-	for ns.wait(g.wake, nil) {
-		for busy := true; busy && ns.wait(g.now, time.After(pollEvery)); {
-			ns.retries.forgetRetried(ns.cfg.Clock.Now())
-			var checks sync.WaitGroup
-			g.mu.Lock()
-			for server, log := range g.servers {
-				if len(log.unchecked) == 0 && log.until < clock.Wall() {
-					delete(g.servers, server)
-				} else {
-					checks.Go(func() { ns.checkServer(log) })
-				}
-			}
-			busy = len(g.servers) > 0
-			g.mu.Unlock()
-			checks.Wait()
+	for ns.wait(ns.rollback.wake, nil) {
+		for busy := true; busy && ns.wait(ns.rollback.now, time.After(pollEvery)); {
+			busy = ns.checkServers()
 		}
 	}
 }
 
-// checkServer sends again the invalidations that a server has lost.
-func (ns *Namespace) checkServer(log *serverLog) {
-	g := &ns.rollback
-	g.mu.Lock()
-	due := log.unchecked
-	log.unchecked = nil
-	g.mu.Unlock()
-
-	marker := &storeclient.Item{Key: log.markerKey}
-	ns.client.Get(ns.ctx, marker)
-	var until clock.Unix
-	ns.client.Update(ns.ctx, []*storeclient.Item{marker}, storeclient.Change{
-		Swap: func(_ int, current []byte) (store.Swap, bool) {
-			number := record.ParseMarker(current)
-			if due = append(ns.takeSuspects(log, number), due...); len(due) == 0 && number >= log.marker {
-				return store.Swap{}, false
-			}
-			until = ns.valuesEnd()
-			log.until = max(log.until, until)
-			ttl := time.Duration(log.until-clock.Wall()) + slack
-			return store.Swap{Value: record.Marker(max(number, log.marker) + 1), TTL: ttl, Urgent: true}, true
-		},
-	})
-	var again []logged
-	if marker.Err != nil {
-		again, due = due, nil
-	}
-	items := make([]*storeclient.Item, len(due))
-	for i, inv := range due {
-		items[i] = &storeclient.Item{Key: ns.recordOf(inv.invalidation)}
-		if inv.op.onEntry() && !log.clearIf {
-			items[i].Limit = 2 * record.StartLen // an entry's position is among its first bytes
+// checkServers reports whether there was anything to check.
+func (ns *Namespace) checkServers() (busy bool) {
+	var checks sync.WaitGroup
+	defer checks.Wait()
+	ns.rollback.mu.Lock()
+	defer ns.rollback.mu.Unlock()
+	for _, s := range ns.rollback.servers {
+		if s.written {
+			s.written = false
+			checks.Go(func() { ns.keepAnchor(s) })
+		}
+		if len(s.recent) > 0 || s.until > clock.Wall() {
+			busy = true
+			checks.Go(func() { ns.checkServer(s) })
 		}
 	}
-	ns.client.Get(ns.ctx, items...)
-
-	number, lost := max(log.marker, record.ParseMarker(marker.Value)), 0
-	for i, inv := range due {
-		switch item := items[i]; {
-		case item.Err != nil:
-			again = append(again, inv)
-		case log.clearIf && inv.revived(item):
-			log.clearIf = false
-			ns.resend(invalidation{Clear, ns.Head})
-			fallthrough
-		case inv.undone(item):
-			ns.resend(inv.invalidation)
-			if inv.suspect || !inv.op.onEntry() { // the rest may only be out of order
-				lost++
-			}
-		default:
-			inv.marker, inv.until, inv.suspect = number, until, false
-			log.checked = append(log.checked, inv)
-		}
-	}
-	if lost > 0 {
-		ns.cfg.Listener.Warn("corral: the store has lost invalidations, which are being sent again", "count", lost)
-	}
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	log.marker, log.unchecked, log.clearIf = number, append(again, log.unchecked...), log.clearIf && len(again) > 0
-	log.trim(clock.Wall())
+	return busy
 }
 
-// takeSuspects removes and returns the invalidations that a marker with this number does not vouch for.
-func (ns *Namespace) takeSuspects(log *serverLog, number uint64) []logged {
-	if number >= log.marker {
-		return nil
+// keepAnchor sees that the server has an anchor which lasts as long as the head, and so as any value.
+func (ns *Namespace) keepAnchor(s *server) {
+	head := ns.rememberedHead()
+	now := ns.Clock.Now()
+	if head.Gen == s.anchoredGen && head.Until <= s.anchoredUntil && now.Sub(s.anchoredAt) < anchorEvery {
+		return
+	}
+	anchor := itemsOf([]string{s.anchorKey})
+	ns.client.Get(ns.ctx, anchor...)
+	ns.client.Update(ns.ctx, anchor, storeclient.Change{Swap: func(_ int, current []byte) (store.Swap, bool) {
+		was := record.ParseAnchor(current)
+		wall := clock.Wall()
+		next := record.Anchor{Made: cmp.Or(was.Made, wall), Until: max(extend(was.Until, wall, 0), head.Until)}
+		return store.Swap{Value: next.Marshal(), TTL: next.Until.Sub(wall)}, next != was
+	}})
+	if anchor[0].Err == nil {
+		s.anchoredAt = now
+		s.anchoredGen = head.Gen
+		s.anchoredUntil = head.Until
+	}
+}
+
+// checkServer raises the server's markers for its recent witnesses, and puts right what the server has lost.
+func (ns *Namespace) checkServer(s *server) {
+	ns.rollback.mu.Lock()
+	recent := s.recent
+	dropped := s.dropped
+	s.recent = nil
+	s.dropped = false
+	ns.rollback.mu.Unlock()
+
+	if ns.raiseMarkers(s, len(recent) > 0) && ns.examine(s, recent, dropped) {
+		return
 	}
 	ns.rollback.mu.Lock()
-	overflowed := log.dropped > number
-	log.dropped = min(log.dropped, number)
-	ns.rollback.mu.Unlock()
-	if overflowed && number > 0 {
-		ns.resend(invalidation{Clear, ns.Head})
-	} else if overflowed {
-		log.clearIf = true // a server that has no marker may just be empty, which calls for no Clear
-	}
-	first := len(log.checked)
-	for ; first > 0 && log.checked[first-1].marker > number; first-- {
-		log.checked[first-1].suspect = true
-	}
-	suspects := slices.Clone(log.checked[first:])
-	log.checked = log.checked[:first]
-	return suspects
+	defer ns.rollback.mu.Unlock()
+	s.recent = append(recent, s.recent...)
+	s.dropped = s.dropped || dropped
 }
 
-func (log *serverLog) trim(now clock.Unix) {
-	for len(log.checked) > 0 && log.checked[0].until < now {
-		log.checked = log.checked[1:]
+// raiseMarkers notes whether the markers went back, and writes them if they did or there are new witnesses. It reports
+// false if the store failed.
+func (ns *Namespace) raiseMarkers(s *server, anyNew bool) bool {
+	markers := itemsOf(s.markerKeys)
+	if anyNew {
+		s.sent++
+		ns.readHead(ns.ctx, markers...)
+		now := clock.Wall()
+		s.until = min(max(ns.rememberedHead().Until, now.Add(record.MaxSkew)), now.Add(longestRollback))
+	} else {
+		ns.client.Get(ns.ctx, markers...)
 	}
-	if excess := len(log.checked) - maxLogged; excess > 0 {
-		log.dropped = max(log.dropped, log.checked[keepOldest+excess-1].marker)
-		log.checked = slices.Delete(log.checked, keepOldest, keepOldest+excess)
+	var behind [2]bool
+	ns.client.Update(ns.ctx, markers, storeclient.Change{Swap: func(i int, current []byte) (store.Swap, bool) {
+		number := record.ParseMarker(current)
+		behind[i] = behind[i] || number < s.number
+		ttl := max(s.until.Sub(clock.Wall()), 0) + record.MaxSkew
+		return store.Swap{Value: record.Marker(s.sent), TTL: ttl, Urgent: true}, number < s.sent
+	}})
+	s.wentBack = s.wentBack || behind[0] && behind[1]
+	if markers[0].Err != nil || markers[1].Err != nil {
+		return false
 	}
+	s.number = s.sent
+	return true
 }
 
-// valuesEnd returns when the values that are now in the store will all have expired. The head outlasts them.
-func (ns *Namespace) valuesEnd() clock.Unix {
-	ns.readHead(ns.ctx)
-	now := clock.Wall()
-	return min(max(ns.rememberedHead().Until, now.Add(slack)), now.Add(maxLoggedFor))
-}
-
-// resend treats a lost invalidation as one that has just failed.
-func (ns *Namespace) resend(inv invalidation) {
-	ns.retryLater(inv)
-	ns.cfg.Listener.Changed(inv.op, inv.key, false)
-	if ns.Group && inv.op.onEntry() {
-		ns.cfg.Listener.Changed(inv.op.OnTags(), ns.Source(ns.KeySource(inv.key)), false)
+// examine reads the witnesses that are in doubt, and acts on what has become of them. It reports false if the store
+// failed.
+func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
+	var vouched []witness
+	if s.wentBack {
+		vouched = s.vouched
 	}
+	all := slices.Concat(vouched, recent)
+	if len(all) == 0 || mutant.Without(mutant.RollbackGuard) {
+		return true
+	}
+	items := []*storeclient.Item{{Key: s.anchorKey}}
+	for _, w := range all {
+		items = append(items, w.item())
+	}
+	head := ns.readHead(ns.ctx, items...)
+	if slices.ContainsFunc(items, func(item *storeclient.Item) bool { return item.Err != nil }) {
+		return false
+	}
+
+	anchor := record.ParseAnchor(items[0].Value)
+	hasOldValues := anchor.Made != 0 && anchor.Made <= all[len(all)-1].at
+	lostVouched := false
+	keptRecent := false
+	for i, w := range all {
+		now, exists := witnessOf(w.op, items[1+i])
+		undone := exists && (now.left.gen != w.left.gen || now.left.n < w.left.n)
+		if undone {
+			ns.sendAgain(w.invalidation)
+		}
+		if i < len(vouched) {
+			lostVouched = lostVouched || !exists || now.left != w.left
+		} else if i-len(vouched) < maxWitnesses/4 { // had the dropped ones been lost, so had those that came next
+			keptRecent = keptRecent || exists && !undone
+		}
+	}
+	clearedSince := ns.knownMarks()[""] > s.cleared // by another node that found the same, or for any other reason
+	if hasOldValues && (lostVouched && !clearedSince || dropped && !keptRecent) {
+		ns.cfg.Listener.Warn("corral: the store has lost invalidations, by a failover or a restore; clearing the cache")
+		ns.sendAgain(invalidation{Clear, ns.Head})
+	}
+
+	s.wentBack = false
+	if len(recent) > 0 {
+		s.vouched = recent
+		s.cleared = ns.knownMarks()[""]
+		if head.Err != nil {
+			s.cleared = math.MaxUint64
+		}
+	}
+	return true
 }

@@ -1,7 +1,9 @@
 package protocol
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
@@ -13,105 +15,122 @@ import (
 // TagRecords has, by key, the record of each tag or why it has none that a value can rely on.
 type TagRecords map[string]*storeclient.Item
 
-func (c TagRecords) tag(key string) record.Tag {
-	if item := c[key]; item != nil && item.Err == nil {
-		return record.ParseTag(item.Value)
-	}
-	return record.Tag{}
-}
-
-// Summary returns when some of the tags were last invalidated, or the error of one.
-func (c TagRecords) Summary(keys []string) (invalidatedAt clock.Unix, err error) {
+// Of returns the records under the keys, and the error of any.
+func (r TagRecords) Of(keys []string) (items []*storeclient.Item, err error) {
 	for _, key := range keys {
-		if c[key].Err != nil {
-			return 0, c[key].Err
+		items = append(items, r[key])
+		if r[key].Err != nil {
+			return nil, r[key].Err
 		}
-		t := c.tag(key)
-		invalidatedAt = max(invalidatedAt, t.DeletedAt, t.ExpiredAt)
 	}
-	return invalidatedAt, nil
+	return items, nil
 }
 
 // EnsureTags sees to it that the head, and the tags with those keys, have records that outlast life. It comes before
-// the commit of values with that stamp, since a value whose tag has no record is dead.
-func (ns *Namespace) EnsureTags(ctx context.Context, keys []string, stamp record.Stamp, life time.Duration) TagRecords {
+// the commit of values that have those tags, since a value whose tag has no record is dead.
+func (ns *Namespace) EnsureTags(ctx context.Context, keys []string, life time.Duration) TagRecords {
+	if h := ns.rememberedHead(); extend(h.Until, clock.Wall(), life) != h.Until {
+		_, _ = ns.updateHead(ctx, ns.readHead(ctx), life, nil) // if this fails, a later poll puts the head back
+	}
+	var set ItemSet
+	set.Add(keys, false)
+	ns.client.Get(ctx, set.Items...)
+	ns.keepTags(ctx, set.Items, new(headRead), life)
+	return set.byKey
+}
+
+// keepTags makes those of the tags' records that are missing, and extends those that would not outlast life. If it
+// reads the head for that, it leaves it in head.
+func (ns *Namespace) keepTags(ctx context.Context, items []*storeclient.Item, head *headRead, life time.Duration) {
+	if len(items) == 0 {
+		return
+	}
+	ns.learnCounts(items)
 	now := clock.Wall()
-	if h := ns.rememberedHead(); extend(h.Until, now, life) != h.Until {
-		_, _ = ns.editHead(ctx, life, 0) // if this fails, a later poll puts the head back
-	}
-	records := make(TagRecords, len(keys))
-	var items, lacking []*storeclient.Item
-	for _, key := range keys {
-		if records[key] == nil {
-			records[key] = &storeclient.Item{Key: key}
-			items = append(items, records[key])
-		}
-	}
-	ns.client.Get(ctx, items...)
-	for _, item := range items {
+	gen := ns.rememberedHead().Gen
+	lacking := slices.DeleteFunc(slices.Clone(items), func(item *storeclient.Item) bool {
 		t := record.ParseTag(item.Value)
-		if ns.learnCount(t.Gen, max(t.Deleted, t.Expired)); t.Gen != stamp.Gen || extend(t.Until, now, life) != t.Until {
-			lacking = append(lacking, item)
-		}
-	}
-	ns.editTags(ctx, lacking, life, 0)
-	return records
-}
-
-// PrepareTags gives tags their records before a load is stamped. A record that is made later starts from the tag's
-// bucket in the head, where another tag's invalidation could kill the value. A failure shows when the load is
-// committed.
-func (ns *Namespace) PrepareTags(ctx context.Context, tags []string, life time.Duration) {
-	if len(tags) > 0 {
-		ns.EnsureTags(ctx, ns.Tags(tags), ns.rememberedHead().Stamp, life)
-	}
-}
-
-// editTags makes and extends tags' records, and applies op, if any. The items have just been read.
-//
-// A missing record is made anew as deleted whenever a tag of its bucket last was. The order matters: a revision is
-// seen, then the head is read, then that revision is swapped. Were the head read first, a DeleteTags and an eviction
-// could both pass unnoticed before the swap, which would then write a count that lets the deleted values live.
-func (ns *Namespace) editTags(ctx context.Context, items []*storeclient.Item, life time.Duration, op Op) {
-	var head, first record.Head
-	var invalidated []string
-	if op != 0 {
-		for _, item := range items {
-			invalidated = append(invalidated, item.Key)
-		}
-	}
-	ns.client.Update(ctx, items, storeclient.Change{
-		Placeholder: placeholder(op != 0),
+		return item.Key == ns.Head || t.Gen == gen && extend(t.Until, now, life) == t.Until
+	})
+	var h record.Head
+	ns.client.Update(ctx, lacking, storeclient.Change{
+		Placeholder: placeholder(false),
 		Before: func() (err error) {
-			for _, item := range items {
-				t := record.ParseTag(item.Value)
-				ns.learnCount(t.Gen, max(t.Deleted, t.Expired))
+			ns.learnCounts(lacking)
+			*head = *ns.readHead(ctx)
+			h, err = ns.updateHead(ctx, head, life, nil)
+			return err
+		},
+		Swap: func(i int, current []byte) (store.Swap, bool) {
+			t := tagIn(&h, lacking[i].Key, current, life)
+			return tagSwap(t, false), t != record.ParseTag(current)
+		},
+	})
+	ns.noteWrites(lacking)
+}
+
+// tagIn returns a tag's record in the generation of the head, extended to outlast life.
+//
+// A missing record is made anew as deleted whenever a tag of its bucket last was. So the head must be from after the
+// record's revision was seen. Otherwise a DeleteTags and an eviction could both pass unnoticed before the swap, which
+// would then write a count that lets the deleted values live.
+func tagIn(head *record.Head, key string, current []byte, life time.Duration) record.Tag {
+	t := record.ParseTag(current)
+	if t.Gen != head.Gen {
+		t = record.Tag{Gen: head.Gen, Deleted: *head.Bucket(key), DeletedAt: max(t.DeletedAt, t.ExpiredAt)}
+	}
+	t.Until = extend(t.Until, clock.Wall(), life)
+	return t
+}
+
+func tagSwap(t record.Tag, urgent bool) store.Swap {
+	return store.Swap{Value: t.Marshal(), TTL: t.Until.Sub(clock.Wall()), Urgent: urgent}
+}
+
+// invalidateTags raises the count in the head, and then writes it into the tags' records. The items and the head have
+// been read.
+func (ns *Namespace) invalidateTags(ctx context.Context, op Op, items []*storeclient.Item, head *headRead) {
+	var h, first record.Head
+	var counted clock.Time
+	ns.client.Update(ctx, items, storeclient.Change{
+		Placeholder: placeholder(true),
+		Before: func() (err error) {
+			ns.learnCounts(items)
+			// The head that was read with the tags will do, since the swap fails if it has changed.
+			read := record.ParseHead(head.Value)
+			if head.Err != nil || read.Behind(new(ns.rememberedHead())) {
+				head = ns.readHead(ctx)
 			}
-			if head, err = ns.editHead(ctx, life, op, invalidated...); first.Gen != head.Gen {
-				first = head
+			counted = ns.Clock.Now()
+			h, err = ns.updateHead(ctx, head, 0, countOf(items))
+			if first.Gen != h.Gen {
+				first = h
 			}
 			return err
 		},
 		Swap: func(i int, current []byte) (store.Swap, bool) {
-			now, was := clock.Wall(), record.ParseTag(current)
-			t := was
-			if t.Gen != head.Gen {
-				t = record.Tag{Gen: head.Gen, Deleted: *head.Bucket(items[i].Key), DeletedAt: head.AdvancedAt}
-			}
+			t := tagIn(&h, items[i].Key, current, 0)
+			changed := t != record.ParseTag(current)
 			// A count that has reached this call's first one was put there by a call that covers this one.
 			switch {
-			case op == DeleteTags && t.Deleted < first.Count:
-				t.Deleted, t.DeletedAt = head.Count, now
+			case op == DeleteTags && (t.Deleted < first.Count || changed):
+				t.Deleted = max(t.Deleted, h.Count)
+				t.DeletedAt = clock.Wall()
 			case op == ExpireTags && t.Expired < first.Count:
-				t.Expired, t.ExpiredAt = head.Count, now
+				t.Expired = h.Count
+				t.ExpiredAt = clock.Wall()
+			case !changed && !h.Equal(&first):
+				return store.Swap{}, false
 			}
-			t.Until = extend(t.Until, now, life)
-			swap := store.Swap{Value: t.Marshal(), TTL: time.Duration(t.Until - now), Urgent: op != 0}
-			if op != 0 {
-				// It is written even if unchanged, since whoever made the record anew told nobody.
-				return ns.announce(swap, op, items[i].Key), t != was || head.Equal(&first)
-			}
-			return swap, t != was
+			// At first it is written even if unchanged, since whoever made the record anew told nobody.
+			return ns.announce(tagSwap(t, true), op, items[i].Key), true
 		},
 	})
+	if ns.Group && counted != 0 && ns.Clock.Now().Sub(counted) > LandsWithin {
+		_, err := ns.updateHead(ctx, ns.readHead(ctx), 0, countOf(items))
+		for _, item := range items {
+			item.Err = cmp.Or(item.Err, err)
+		}
+	}
+	ns.witnessOwn(op, items)
 }

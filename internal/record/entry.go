@@ -16,13 +16,13 @@ const (
 
 // An Entry is all that the fleet knows of one key. It is one record so that one swap changes all of it.
 type Entry struct {
-	// Era is drawn anew by Delete and Set, and when the record is made. A load commits only in the era that it began in.
+	// Era is drawn anew by Delete, Set and Refresh, and with the record. A load commits only in the era that it began in.
 	Era Era
 	// Expires counts the Expire calls of this era. If it moves during a load, the result is stale on arrival.
 	Expires uint64
 
-	InvalidatedAt clock.Unix // of the last Delete, Set or Expire
-	HeldUntil     clock.Unix // loads without a lease need the record, for its era, until then
+	InvalidatedAt clock.Unix // of the last Delete, Set or Expire; see also NoteRefresh
+	HeldUntil     clock.Unix // loads without a lease, and values that nodes hold alone, need its era until then
 
 	Lease   Lease
 	Failure Failure
@@ -47,14 +47,6 @@ func Tombstone(at clock.Unix) *Entry { return &Entry{Era: NewEra() << 1, Invalid
 // Open reports whether loads may commit in the era. That of no record, which can also come back, is not open.
 func (e Era) Open() bool { return e&1 == 1 }
 
-// A Lease is a node's right to load a key. It has no deadline: waiters time it on their own clocks.
-type Lease struct {
-	Token  uint64 // 0 when nobody holds it
-	Beat   uint64 // counts renewals
-	TTL    time.Duration
-	Holder string // host and process, for operators
-}
-
 // A Value is the result of one load or Set.
 type Value struct {
 	Version string
@@ -68,7 +60,7 @@ type Value struct {
 	Hold        time.Duration // the least time that it stays in the store, so that its waiters find it
 	ExpiredAt   clock.Unix    // when Expire marked it, or 0
 	NotFound    bool
-	Provisional bool // cut short by OriginLag
+	Provisional bool // cut short by OriginLag, or for a source that was in doubt
 
 	Stamp Stamp // the Head as it was before the load began
 	Tags  []string
@@ -232,10 +224,18 @@ func (e *Entry) Put(v Value) {
 	e.Values = append([]Value{v}, others[:min(len(others), maxVersions-1)]...)
 }
 
-// NoteRefresh drops every value for the result of a Refresh. IDs are odd, so that of a load without the lease is noted
-// as one less: it shows that there was a Refresh, and matches no value.
-func (e *Entry) NoteRefresh(id uint64, leased bool) {
-	if e.Values, e.Refreshed = nil, id; !leased {
+// NoteRefresh makes way for the result of a Refresh as a Set would: it drops every value, and ends every other load.
+//
+// IDs are odd, so that of a load without the lease is noted as one less: it shows that there was a Refresh, and matches
+// no value. InvalidatedAt moves on, so that the loss of the Refresh shows, but stays too far back to start OriginLag.
+func (e *Entry) NoteRefresh(id uint64, leased bool, now clock.Unix) {
+	e.Era = NewEra()
+	e.InvalidatedAt = max(e.InvalidatedAt+1, now.Add(-TombstoneTTL))
+	e.Lease = Lease{}
+	e.WaitsFor = nil
+	e.Values = nil
+	e.Refreshed = id
+	if !leased {
 		e.Refreshed--
 	}
 }
@@ -246,8 +246,11 @@ func (e *Entry) Displace(version string) (dropped bool) {
 	for i := range e.Values {
 		if v := &e.Values[i]; v.Version != version && len(v.Data) > 0 {
 			mark := v.Unkept()
-			mark.Hold, mark.ExpiredAt, mark.Provisional = time.Duration(v.End()-v.At), v.ExpiredAt, true
-			*v, dropped = *mark, true
+			mark.Hold = v.End().Sub(v.At)
+			mark.ExpiredAt = v.ExpiredAt
+			mark.Provisional = true
+			*v = *mark
+			dropped = true
 		}
 	}
 	return dropped
@@ -258,6 +261,9 @@ func (v *Value) Unkept() *Value {
 	stamp := Stamp{Cleared: v.Stamp.Cleared}
 	return &Value{Version: v.Version, ID: v.ID, At: v.At, Delta: v.Delta, Hold: v.Hold, Stamp: stamp}
 }
+
+// StandsIn reports whether v is the mark that [Value.Unkept] returns, and not a result whose own TTL was 0.
+func (v *Value) StandsIn() bool { return v.TTL == 0 && v.KeepFor == 0 && v.Stamp.Gen == 0 }
 
 // Displaced reports whether v is the mark that [Entry.Displace] left of a value.
 func (v *Value) Displaced() bool { return v.TTL == 0 && v.Provisional }
@@ -291,25 +297,30 @@ func (v *Value) Expire(at clock.Unix) {
 	}
 }
 
-// CutShort cuts the value's life short at until, because its load may have read a lagging replica.
-func (v *Value) CutShort(until clock.Unix) {
-	left := time.Duration(until - v.At)
-	if v.TTL == 0 || left >= v.TTL+max(v.StaleFor, v.StaleIfError, v.KeepFor) {
+// CutShort makes the value stale at until, because its load may have read the origin too soon after a change. It may be
+// served for grace after that, while it is refreshed, but never for longer than it could have been.
+func (v *Value) CutShort(until clock.Unix, grace time.Duration) {
+	left := until.Sub(v.At)
+	if v.TTL == 0 {
 		return
 	}
-	if left <= 0 {
+	if left+grace <= 0 {
 		v.Expire(v.At)
 	}
 	// The TTL stays positive: the next result can be kept, so the fleet should still share one load for it.
-	v.Provisional = left < v.TTL
-	v.TTL = min(v.TTL, max(left, 1))
-	left = max(left-v.TTL, 0)
-	v.StaleFor, v.StaleIfError, v.KeepFor = min(v.StaleFor, left), min(v.StaleIfError, left), min(v.KeepFor, left)
+	ttl := min(v.TTL, max(left, 1))
+	window := max(left+grace-ttl, 0)
+	v.Provisional = v.Provisional || ttl < v.TTL
+	v.StaleFor = min(v.TTL+v.StaleFor-ttl, window)
+	v.StaleIfError = min(v.StaleIfError, window)
+	v.KeepFor = min(v.KeepFor, window)
+	v.TTL = ttl
 }
 
 // LimitFreshness makes the value stale at by, at the latest.
 func (v *Value) LimitFreshness(by clock.Unix) {
 	if left := by.Sub(v.At); v.TTL > 0 && left < v.TTL {
-		v.TTL, v.Provisional = max(left, 1), true
+		v.TTL = max(left, 1)
+		v.Provisional = true
 	}
 }

@@ -26,6 +26,7 @@ const (
 	kindTag
 	kindHead
 	kindMarker
+	kindAnchor
 )
 
 const (

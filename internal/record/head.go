@@ -28,7 +28,8 @@ type Head struct {
 	// tag whose own record is gone.
 	Buckets [tagBuckets]uint64
 
-	marks Marks // nil unless a member of a group has a mark of its own; Cleared is then the highest
+	marks     Marks  // nil unless a member of a group has a mark of its own; Cleared is then the highest
+	firstMark uint64 // beside marks, the one that the head was made with, which is from no Clear; or 0
 }
 
 // Equal reports whether two heads say the same.

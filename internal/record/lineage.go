@@ -5,8 +5,8 @@ import "github.com/corral/corral/internal/clock"
 // A Lineage is what a member's value owes to its sources, and passes on to the values that are built from it.
 type Lineage struct {
 	Sources []Source   // to any depth, in order of name
-	FreshBy clock.Unix // if not 0, when they stop being fresh, since a stale value stood in for a source
-	EndsBy  clock.Unix // if not 0, when they end, since a load began inside OriginLag
+	FreshBy clock.Unix // if not 0, when the value stops being fresh, since a source was stale, failed or unconfirmed
+	EndsBy  clock.Unix // if not 0, when it and those built from it end, since a load began inside OriginLag
 }
 
 // A Source is a tag of a value that has a count of its own, in place of that of the value's Stamp.

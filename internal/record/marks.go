@@ -3,6 +3,8 @@ package record
 import (
 	"maps"
 	"slices"
+
+	"github.com/corral/corral/internal/clock"
 )
 
 // maxMarks is how many members' marks a Head keeps. The oldest then counts as a Clear of the whole group.
@@ -61,9 +63,33 @@ func (h *Head) Marks() Marks {
 // AddMarks raises the head's marks.
 func (h *Head) AddMarks(m Marks) {
 	all := h.Marks().With(m)
-	if h.Cleared, h.marks = slices.Max(slices.Collect(maps.Values(all))), all; len(all) == 1 {
+	h.Cleared = slices.Max(slices.Collect(maps.Values(all)))
+	h.marks = all
+	if len(all) == 1 {
 		h.marks = nil
 	}
+}
+
+// Clear notes a Clear of each of the members, of which "" is all. A mark is the time, unless a clock is behind.
+func (h *Head) Clear(members []string, now clock.Unix) {
+	if h.ClearedAt == 0 {
+		h.firstMark = h.Marks()[""]
+	}
+	marks := Marks{}
+	for _, member := range members {
+		marks[member] = max(h.Cleared+1, uint64(now))
+	}
+	h.AddMarks(marks)
+	h.ClearedAt = now
+}
+
+// LastClearOf returns when a Clear last took a member's values, or 0.
+func (h *Head) LastClearOf(member string) clock.Unix {
+	mark := h.Marks().Of(member)
+	if mark == h.firstMark {
+		return 0
+	}
+	return min(clock.Unix(mark), h.ClearedAt)
 }
 
 // marksField codes the marks, which follow a head's other fields only if a member has one of its own.
@@ -80,4 +106,7 @@ func (h *Head) marksField(c *coder) {
 		marks[members[i]] = mark
 	}
 	h.marks = marks
+	if c.more(h.firstMark != 0) {
+		number(c, &h.firstMark)
+	}
 }

@@ -49,8 +49,8 @@ func (n Names) OfMember(name string) Names {
 	return n
 }
 
-// Entry returns the key of the Entry for a key's text.
-func (n Names) Entry(text string) string { return n.entries + text }
+// EntryKey returns the key of the Entry for a key's text.
+func (n Names) EntryKey(text string) string { return n.entries + text }
 
 // Tag returns the key of a tag's record.
 func (n Names) Tag(tag string) string { return n.prefix + tagPart + tag }
@@ -69,7 +69,7 @@ func (n Names) LoadTopic(entryKey string) string {
 	return n.prefix + "w:" + strconv.Itoa(int(crc32.Checksum([]byte(entryKey), castagnoli)%256))
 }
 
-// Marker returns one of the keys that a node may keep a marker under.
+// Marker returns one of the keys that a node may keep a marker under. Those of node 0 are for a server's anchor.
 func (n Names) Marker(node uint64, i int) string { return fmt.Sprintf("%sm:%x:%d", n.prefix, node, i) }
 
 // Cleared returns what a Clear of a member goes by, or with "" a Clear of everything. Both are recorded in the Head.
@@ -93,8 +93,12 @@ func (n Names) MemberOf(key string) string {
 // such a key had. It is the key of a Tag record, less the group's prefix.
 type SourceName string
 
-// KeySource returns the source that an entry's key stands for.
-func (n Names) KeySource(entryKey string) SourceName {
+// Everything is the one source of a value that has too many to list. Its record is the Head, which every invalidation
+// in the group changes. Release d7a5376 cannot read that as a tag's record, and so takes such a value for deleted.
+const Everything SourceName = "head"
+
+// SourceOf returns the source that an entry's key stands for.
+func (n Names) SourceOf(entryKey string) SourceName {
 	return SourceName(sourcePart + entryKey[len(n.prefix)+len(entryPart):])
 }
 
@@ -113,11 +117,11 @@ func (s SourceName) Key() (member, text string, ok bool) {
 // Tag returns the tag of a source that is one.
 func (s SourceName) Tag() (tag string, ok bool) { return strings.CutPrefix(string(s), tagPart) }
 
-// Source returns the key of a source's record.
-func (n Names) Source(s SourceName) string { return n.prefix + string(s) }
+// SourceKey returns the key of a source's record.
+func (n Names) SourceKey(s SourceName) string { return n.prefix + string(s) }
 
-// SourceEntry returns the key of the Entry of a source that is a key.
-func (n Names) SourceEntry(s SourceName) string {
+// EntryKeyOf undoes SourceOf.
+func (n Names) EntryKeyOf(s SourceName) string {
 	return n.prefix + entryPart + strings.TrimPrefix(string(s), sourcePart)
 }
 
@@ -126,7 +130,7 @@ func (n Names) SourceEntry(s SourceName) string {
 func (n Names) Dependencies(v *Value) []string {
 	keys := n.Tags(v.Tags)
 	for _, s := range v.Sources {
-		keys = append(keys, n.Source(s.Name))
+		keys = append(keys, n.SourceKey(s.Name))
 	}
 	return keys
 }

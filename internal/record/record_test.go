@@ -118,7 +118,7 @@ func TestEntryOutlivesEveryUseOfItsValue(t *testing.T) {
 }
 
 func TestNamesDoNotRunTogether(t *testing.T) {
-	if a, b := record.NamesOf("a:k").Entry("b"), record.NamesOf("a").Entry("k:b"); a == b {
+	if a, b := record.NamesOf("a:k").EntryKey("b"), record.NamesOf("a").EntryKey("k:b"); a == b {
 		t.Errorf("two caches share the key %q", a)
 	}
 }

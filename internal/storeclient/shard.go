@@ -2,6 +2,7 @@ package storeclient
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -111,9 +112,26 @@ func (s *shard) swapFinished(b *batch[store.Swap, store.Result], results []store
 	return cmp.Or(s.down, err)
 }
 
+// A downError is ErrDown with the time at which the shard was given up on.
+type downError struct {
+	error
+	since time.Time
+}
+
+func (e *downError) Unwrap() error { return e.error }
+
+// DownFor returns for how long the shard has been down that a call failed on, if that is why it failed.
+func DownFor(err error) (d time.Duration, down bool) {
+	e, down := errors.AsType[*downError](err)
+	if !down {
+		return 0, false
+	}
+	return time.Since(e.since), true
+}
+
 // goDown fails every call, and starts to probe with a key that has just failed.
 func (s *shard) goDown(err error, key string) {
-	s.down = fmt.Errorf("%w: %w", ErrDown, err)
+	s.down = &downError{error: fmt.Errorf("%w: %w", ErrDown, err), since: time.Now()}
 	s.client.events.ShardDown(s.name, err)
 	s.gets.fail(s.down)
 	s.swaps.fail(s.down)

@@ -233,6 +233,6 @@ func keysUpTo(n int) (keys []int) {
 	return keys
 }
 
-func recordOf(key int) string { return names.Entry(strconv.Itoa(key)) }
+func recordOf(key int) string { return names.EntryKey(strconv.Itoa(key)) }
 
 var must = testserver.Must

@@ -98,7 +98,7 @@ func lateSet(t *testing.T, s store.Store) {
 		t.Fatal("the Set was not held up")
 	}
 	must(t, other.Delete(t.Context(), "k"))
-	evict(s, record.NamesOf(t.Name()).Entry("k")) // as when the tombstone expires
+	evict(s, record.NamesOf(t.Name()).EntryKey("k")) // as when the tombstone expires
 	for range len(late) {
 		must(t, (<-late)())
 	}

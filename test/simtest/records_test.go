@@ -32,8 +32,8 @@ func newRecords(p *plan) records {
 		if p.Group {
 			names = names.OfMember(memberName(p.memberOf(key)))
 		}
-		entry := names.Entry(strconv.Itoa(key))
-		r.entries, r.sources = append(r.entries, entry), append(r.sources, names.Source(names.KeySource(entry)))
+		entry := names.EntryKey(strconv.Itoa(key))
+		r.entries, r.sources = append(r.entries, entry), append(r.sources, names.SourceKey(names.SourceOf(entry)))
 	}
 	return r
 }

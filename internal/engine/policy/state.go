@@ -24,7 +24,7 @@ type Life struct {
 type Status struct {
 	Content                         Content
 	Deleted, Expired                bool // by an invalidation; the second has already moved Life.Stale
-	Provisional                     bool // cut short by OriginLag, so an early refresh would gain nothing
+	Provisional                     bool // cut short by OriginLag or a source, so an early refresh would gain nothing
 	StaleFor, StaleIfError, KeepFor time.Duration
 
 	// After a failed load: when the next may begin, if there is a back-off, and when the failures are forgotten.
@@ -75,6 +75,12 @@ func (s State) Use(now clock.Time) Use {
 
 // HasResult reports whether there is a result for the callers who waited for its load, who may have it at any age.
 func (s State) HasResult() bool { return s.Status != nil && s.Content >= Found && !s.Deleted }
+
+// TrustFor returns how long a node that has lost its store goes on serving a copy as fresh, from when it was last
+// confirmed or loaded. delta is how long its load took. A long outage thus costs the origin ever fewer loads.
+func TrustFor(delta, nearTTL, outage time.Duration) time.Duration {
+	return max(time.Second, nearTTL, 10*delta, outage/10)
+}
 
 // BackingOff reports whether the key's loads must wait.
 func (s State) BackingOff(now clock.Time) bool { return s.Status != nil && now < s.RetryAt }

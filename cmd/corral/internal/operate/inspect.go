@@ -89,29 +89,34 @@ func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.
 		key.InvalidatedAgo = new(Duration(now - e.InvalidatedAt))
 	}
 	if lease := e.Lease; lease.Token != 0 {
-		key.Lease = &Lease{Holder: lease.Holder, Renewals: lease.Beat, TTL: Duration(lease.TTL)}
+		key.Lease = &Lease{Holder: lease.Holder, Renewals: lease.Renewals(), TTL: Duration(lease.TTL)}
 	}
 	if run := e.Failure; now < run.End() {
 		key.Failures = &Failures{
 			Count: run.Count, LastError: run.Text, Ago: Duration(now - run.At), RetryIn: Duration(max(run.RetryAt()-now, 0)),
 		}
 	}
-	queries := make([]protocol.Query, len(e.Values))
+	cases := make([]protocol.Case, len(e.Values))
 	for i := range e.Values {
-		queries[i] = protocol.Query{Key: key.StoreKey, Value: &e.Values[i]}
+		cases[i] = protocol.Case{Key: key.StoreKey, Value: &e.Values[i]}
 	}
-	for i, inv := range f.records.Check(ctx, queries) {
-		if inv.Err != nil {
-			return fmt.Errorf("reading the store: %w", inv.Err)
+	reading := f.records.BeginReading()
+	f.records.Gather(ctx, &reading, cases)
+	for i := range cases {
+		verdict := f.records.Judge(&cases[i], &reading)
+		if verdict.Err != nil {
+			return fmt.Errorf("reading the store: %w", verdict.Err)
 		}
-		key.Values = append(key.Values, f.valueOf(queries[i], inv, head, now))
+		key.Values = append(key.Values, f.valueOf(cases[i], verdict, head, now))
 	}
 	return nil
 }
 
-func (f *Fleet) valueOf(q protocol.Query, inv protocol.Invalidations, head record.Head, now clock.Unix) Value {
-	v := *q.Value
-	v.Expire(inv.ExpiredAt)
+func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.Head, now clock.Unix) Value {
+	v := *c.Value
+	if verdict.ExpiredAt != 0 {
+		v.Expire(max(verdict.ExpiredAt, v.At))
+	}
 	left := time.Duration(v.FreshUntil() - now)
 	if v.ExpiredAt != 0 {
 		left = min(left, 0) // as on a node, even if the clock that marked it is ahead
@@ -124,7 +129,7 @@ func (f *Fleet) valueOf(q protocol.Query, inv protocol.Invalidations, head recor
 	}
 	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
 	switch {
-	case inv.Deleted:
+	case verdict.Deleted:
 		out.State, out.FreshLeft = Deleted, 0
 	case v.TTL == 0:
 		out.State = NotKept
@@ -144,6 +149,6 @@ func (f *Fleet) valueOf(q protocol.Query, inv protocol.Invalidations, head recor
 		}
 		out.Response = response
 	}
-	out.Sources, out.Reason = f.explain(q, inv, head)
+	out.Sources, out.Reason = f.explain(c, verdict, head)
 	return out
 }

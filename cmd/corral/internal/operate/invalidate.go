@@ -62,7 +62,7 @@ func (f *Fleet) sourceKeys(entries []string) (keys []string) {
 		return nil
 	}
 	for _, entry := range entries {
-		keys = append(keys, f.records.Source(f.records.KeySource(entry)))
+		keys = append(keys, f.records.SourceKey(f.records.SourceOf(entry)))
 	}
 	return keys
 }

@@ -119,7 +119,7 @@ func (f *Fleet) read(ctx context.Context, keys []string) ([][]byte, error) {
 func (f *Fleet) entries(typed []string) (texts, keys []string) {
 	for _, text := range typed {
 		text = printable(text)
-		texts, keys = append(texts, text), append(keys, f.records.Entry(text))
+		texts, keys = append(texts, text), append(keys, f.records.EntryKey(text))
 	}
 	return texts, keys
 }

@@ -63,10 +63,14 @@ func sourceOf(name record.SourceName, change Change, stamp record.Stamp, marks r
 }
 
 // explain lists the sources of a value that has been checked, and names the invalidation that the check found, if any.
-func (f *Fleet) explain(q protocol.Query, inv protocol.Invalidations, head record.Head) (sources []Source, why string) {
-	v, marks := q.Value, head.Marks()
-	all := make([]Source, len(q.Tags)) // the value's own tags, and then its sources
-	for i, item := range q.Tags {
+func (f *Fleet) explain(c protocol.Case, verdict protocol.Verdict, head record.Head) (sources []Source, why string) {
+	v := c.Value
+	marks := head.Marks()
+	if len(v.Sources) == 1 && v.Sources[0].Name == record.Everything {
+		return nil, reasonWithoutSources(verdict)
+	}
+	all := make([]Source, len(c.Records)) // the value's own tags, and then its sources
+	for i, item := range c.Records {
 		change := changeOf(record.ParseTag(item.Value), v.StampFor(i))
 		if i < len(v.Tags) {
 			all[i] = Source{Tag: v.Tags[i], Change: change}
@@ -95,11 +99,11 @@ func (f *Fleet) explain(q protocol.Query, inv protocol.Invalidations, head recor
 		why = "by " + cause + ", whose cache was cleared"
 	case first(WasLost):
 		why = "the store lost the record of " + cause
-	case inv.Deleted && head.Gen == 0:
+	case verdict.Deleted && head.Gen == 0:
 		why = "the store lost the " + owner + "'s head record; an idle node may yet put it back"
-	case inv.Deleted && v.Stamp.Cleared < marks[""]:
+	case verdict.Deleted && v.Stamp.Cleared < marks[""]:
 		why = "the " + owner + " was cleared"
-	case inv.Deleted:
+	case verdict.Deleted:
 		why = "the cache was cleared"
 	case first(WasExpired):
 		why = "expired by " + cause
@@ -107,6 +111,14 @@ func (f *Fleet) explain(q protocol.Query, inv protocol.Invalidations, head recor
 		why = ownReason(v)
 	}
 	return all[len(v.Tags):], why
+}
+
+// reasonWithoutSources is for a value that has too many sources to list.
+func reasonWithoutSources(verdict protocol.Verdict) string {
+	if verdict.Deleted {
+		return "by some invalidation in the group, since it has too many sources to list"
+	}
+	return "it has too many sources to list, and goes on any invalidation in the group"
 }
 
 // ownReason is what the value's own record says of a life that is shorter than its policy's.
@@ -117,7 +129,7 @@ func ownReason(v *record.Value) string {
 	case v.ExpiredAt != 0:
 		return "expired by key"
 	case v.Provisional && v.FreshBy != 0 && (v.EndsBy == 0 || v.FreshBy < v.EndsBy):
-		return "cut short because a source was stale, or could not be confirmed"
+		return "cut short because a source failed, was stale, or could not be confirmed"
 	case v.Provisional:
 		return "cut short by OriginLag"
 	}

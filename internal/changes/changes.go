@@ -46,8 +46,10 @@ func (t *Tracker) record(k Kind, tick clock.Tick) {
 // A Log remembers changes in bounded memory: all of those to a name whose Tracker is in use, and the recent ones to any
 // name. An older change counts as one to every name that is not tracked, which errs towards distrust.
 type Log struct {
-	All    Tracker // changes to everything
-	latest clock.Atomic[clock.Tick]
+	All      Tracker // changes to everything
+	Anything Tracker // the last invalidation of any name, as a deletion
+
+	latest clock.Atomic[clock.Tick] // the last change, once its trackers have it
 	clock  *clock.Clock
 
 	mu            sync.Mutex
@@ -107,10 +109,6 @@ func (l *Log) Invalidated(name Name) clock.Tick {
 	return max(l.last(name, Expired), l.last(name, Deleted), l.All.Last(Expired), l.All.Last(Deleted))
 }
 
-// Latest returns the tick of the last change to anything, once its trackers have it. A copy that is later need not look
-// at its trackers.
-func (l *Log) Latest() clock.Tick { return l.latest.Load() }
-
 // RecordAll notes a change to everything.
 func (l *Log) RecordAll(k Kind) {
 	l.mu.Lock()
@@ -120,7 +118,7 @@ func (l *Log) RecordAll(k Kind) {
 	l.latest.Raise(tick)
 }
 
-// Record notes a change to a name, and returns its tick.
+// Record notes that a name was expired or deleted, and returns the tick of that.
 func (l *Log) Record(name Name, k Kind) clock.Tick {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -128,17 +126,25 @@ func (l *Log) Record(name Name, k Kind) clock.Tick {
 	if t := l.tracked[name].Value(); t != nil {
 		t.record(k, tick)
 	}
+	l.Anything.record(Deleted, tick)
 	l.latest.Raise(tick)
+
 	if len(l.recent) == maxRecent {
-		for _, ticks := range l.older {
-			for k, tick := range ticks {
-				l.forgotten[k].Raise(tick)
-			}
-		}
-		l.older, l.recent = l.recent, map[Name][kinds]clock.Tick{}
+		l.forgetOlder()
 	}
 	ticks := l.recent[name]
-	ticks[Any], ticks[k] = tick, tick
+	ticks[Any] = tick
+	ticks[k] = tick
 	l.recent[name] = ticks
 	return tick
+}
+
+func (l *Log) forgetOlder() {
+	for _, ticks := range l.older {
+		for k, tick := range ticks {
+			l.forgotten[k].Raise(tick)
+		}
+	}
+	l.older = l.recent
+	l.recent = map[Name][kinds]clock.Tick{}
 }

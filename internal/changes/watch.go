@@ -1,0 +1,41 @@
+package changes
+
+import "github.com/corral/corral/internal/clock"
+
+// A Watch is the trackers of all that can invalidate one value, beside [Log.All].
+type Watch struct {
+	Key    *Tracker // nil if a change to the key takes the value out of the node's table
+	Cache  *Tracker // Clears of the value's own cache
+	Others []Dependency
+
+	checked clock.Atomic[clock.Tick] // up to this change, none has applied
+}
+
+// A Dependency is a tag of a value, or one of its sources.
+type Dependency struct {
+	*Tracker
+	IsSource bool
+
+	// Includes is a change that the value already has, because its loader made it by a Refresh of the source; or 0.
+	Includes clock.Tick
+}
+
+// Quiet reports whether the log has nothing at all to say of a value since a tick. It is what a hit asks, so it returns
+// at once if nothing has changed anywhere, or not since it was last asked.
+func (l *Log) Quiet(w *Watch, since clock.Tick) bool {
+	latest := l.latest.Load()
+	if latest <= since || latest <= w.checked.Load() {
+		return true
+	}
+	last := max(l.All.Last(Any), w.Cache.Last(Any))
+	if w.Key != nil {
+		last = max(last, w.Key.Last(Any))
+	}
+	for _, d := range w.Others {
+		last = max(last, d.Last(Any))
+	}
+	if last <= since && len(w.Others) > 1 { // for fewer, the write would cost more than it saves
+		w.checked.Raise(latest)
+	}
+	return last <= since
+}

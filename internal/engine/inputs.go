@@ -1,0 +1,205 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/protocol"
+	"github.com/corral/corral/internal/record"
+)
+
+// This file collects what a running loader reads and tags. lineage.go gives that to its values.
+
+// An inputLog is the inputs of a loader that may read on many goroutines.
+type inputLog struct {
+	mu    sync.Mutex
+	soFar inputs
+	taken bool
+}
+
+// inputs is what one call of a loader has built its values from.
+type inputs struct {
+	tags   []string // from corral.Tag
+	direct map[record.SourceName]directRead
+	shared sourceSet          // that count for all its values
+	perKey map[any]*sourceSet // that count for one, by corral.PerKey
+}
+
+// A directRead is how a key stood when the loader itself read it. It is zero if it got no value, or two that differ.
+type directRead struct {
+	fence       protocol.Fence
+	refreshedAt clock.Tick // as in loadMarks
+}
+
+// A sourceSet is the sources of some values, and the state that they were in.
+type sourceSet struct {
+	// counts has the lowest count that each source came with, from the values that were read. A key that the loader has
+	// only read itself has notInherited.
+	counts map[record.SourceName]uint64
+	list   []record.Source // see listSources
+
+	endsBy      clock.Unix // as in record.Lineage
+	failed      bool       // one gave an error
+	doubted     bool       // one was stale, or was itself built from a source that was stale or failed
+	unconfirmed bool       // one was a near copy, in an outage
+	unkept      bool       // one was a value that is not to be kept
+	dead        bool       // one's counts cannot be compared with the load's, or it is known to have been deleted
+}
+
+const notInherited = math.MaxUint64
+
+// Tag adds tags to the values of the loader that ctx is from, if there is one.
+func Tag(ctx context.Context, tags []string) {
+	if l := loaderOf(ctx); l != nil {
+		l.inputs.mu.Lock()
+		defer l.inputs.mu.Unlock()
+		l.inputs.soFar.tags = append(l.inputs.soFar.tags, tags...)
+	}
+}
+
+type perKeyKey struct{}
+
+// PerKey is corral.PerKey. The mark names its loader, so it means nothing to the loaders that this one's reads start.
+func PerKey(ctx context.Context) context.Context {
+	return context.WithValue(ctx, perKeyKey{}, ctx.Value(loaderKey{}))
+}
+
+// outerOf returns the loader for which a read of n with this context names a source, or nil.
+func (n *Node) outerOf(ctx context.Context) *runningLoader {
+	if n.group.loading.Load() == 0 || mutant.Without(mutant.Sources) {
+		return nil
+	}
+	if l := loaderOf(ctx); l != nil && l.node.group == n.group {
+		return l
+	}
+	return nil
+}
+
+// noteSources adds reads that have finished to the sources of the loader that made them.
+func (n *Node) noteSources(ctx context.Context, outer *runningLoader, reads []*read) {
+	isOwnKey := map[any]bool{}
+	if ctx.Value(perKeyKey{}) == ctx.Value(loaderKey{}) {
+		for _, user := range outer.keys {
+			isOwnKey[user] = true
+		}
+	}
+	for _, r := range reads {
+		k := r.seen.key
+		if k.name == "" {
+			continue // a key that has no text cannot be invalidated
+		}
+		// A read that gave no value passes on the tags that follow from its key.
+		given := r.result.from
+		if given == nil {
+			given = &Copy{details: &details{meta: &record.Value{Stamp: outer.batch.head.Stamp, Tags: n.cfg.Types.Tags(k.user)}}}
+		}
+		outer.inputs.add(n.names.SourceOf(k.name), r, given, isOwnKey[k.user], outer.batch.head.Gen)
+	}
+}
+
+// add notes one read, and the copy that it gave. gen is that of the loader's stamp.
+func (log *inputLog) add(name record.SourceName, r *read, given *Copy, perKey bool, gen uint64) {
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	in := &log.soFar
+	if in.direct == nil {
+		in.direct = map[record.SourceName]directRead{}
+		in.perKey = map[any]*sourceSet{}
+	}
+	direct := directRead{refreshedAt: given.refreshedAt}
+	if given.stored != nil {
+		direct.fence = given.stored.fence
+	}
+	if had, ok := in.direct[name]; ok && had != direct {
+		direct = directRead{} // reads end in any order, so neither is known to be the older
+	}
+	in.direct[name] = direct
+
+	set := &in.shared
+	if perKey {
+		set = cmp.Or(in.perKey[r.seen.key.user], new(sourceSet))
+		in.perKey[r.seen.key.user] = set
+	}
+	set.add(name, notInherited)
+	set.inherit(given)
+	set.merge(&sourceSet{
+		endsBy:      given.meta.EndsBy,
+		failed:      r.result.from == nil && !errors.Is(r.result.Err, ErrMiss),
+		doubted:     r.result.Stale || given.meta.FreshBy != 0,
+		unconfirmed: given.unconfirmed || r.result.from != nil && r.seen.item.Err != nil && r.result.Outcome != Loaded,
+		unkept:      given.unkept,
+		dead:        given.meta.HasDependencies() && given.meta.Stamp.Gen != gen,
+	})
+}
+
+func (set *sourceSet) add(name record.SourceName, count uint64) {
+	if set.counts == nil {
+		set.counts = map[record.SourceName]uint64{}
+	}
+	if had, ok := set.counts[name]; !ok || count < had {
+		set.counts[name] = count
+	}
+}
+
+// inherit adds the tags and the sources of a copy. If one of them had expired when the copy was read, that Expire does
+// not count again: the new value would be stale from the start, and every read would load it.
+func (set *sourceSet) inherit(c *Copy) {
+	countOf := func(i int) uint64 {
+		if c.stored != nil && i < len(c.stored.expiredCounts) {
+			return max(c.meta.StampFor(i).Count, c.stored.expiredCounts[i])
+		}
+		return c.meta.StampFor(i).Count
+	}
+	for i, tag := range c.meta.Tags {
+		set.add(record.TagSource(tag), countOf(i))
+	}
+	for i := 0; i < len(c.meta.Sources) && !mutant.Without(mutant.InheritedSources); i++ {
+		set.add(c.meta.Sources[i].Name, countOf(len(c.meta.Tags)+i))
+	}
+}
+
+func (set *sourceSet) merge(other *sourceSet) {
+	for name, count := range other.counts {
+		set.add(name, count)
+	}
+	set.endsBy = earlier(set.endsBy, other.endsBy)
+	set.failed = set.failed || other.failed
+	set.doubted = set.doubted || other.doubted
+	set.unconfirmed = set.unconfirmed || other.unconfirmed
+	set.unkept = set.unkept || other.unkept
+	set.dead = set.dead || other.dead
+}
+
+// earlier returns the earlier of two times, of which 0 is none.
+func earlier(a, b clock.Unix) clock.Unix { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+
+// take returns the inputs once the loader has returned, with the shared sources added to those of each key. Whatever is
+// noted later is of no account.
+func (log *inputLog) take() *inputs {
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	in := log.soFar
+	log.soFar = inputs{}
+	log.taken = true
+	for _, set := range in.perKey {
+		set.merge(&in.shared)
+	}
+	return &in
+}
+
+// keepFrom gives the inputs the tags and the sources of the value that the loader got from Previous, and has returned.
+func (in *inputs) keepFrom(previous *record.Value) {
+	in.tags = slices.Concat(in.tags, previous.Tags)
+	for _, s := range previous.Sources {
+		in.shared.add(s.Name, s.Count)
+	}
+}
+
+// sourcesOf returns the sources of one key's value.
+func (in *inputs) sourcesOf(user any) *sourceSet { return cmp.Or(in.perKey[user], &in.shared) }

@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/protocol"
+	"github.com/corral/corral/internal/record"
+)
+
+const (
+	// maxSources is how many sources a value lists, inherited tags included. With more it has record.Everything.
+	maxSources = 4096
+
+	// doubtedFor is how long a value is fresh if a source failed, was stale, or could not be confirmed.
+	doubtedFor = time.Second
+)
+
+var errUnconfirmedSource = errors.New("the store could not confirm one of its sources")
+
+func (set *sourceSet) tooMany() bool {
+	_, inherited := set.counts[record.Everything]
+	return inherited || len(set.counts) > maxSources
+}
+
+// listSources returns the set's sources in order. Those that the loader read itself are judged by the count of its
+// stamp, or by that in later if they have one there.
+func (in *inputs) listSources(set *sourceSet, stamp record.Stamp, later map[record.SourceName]uint64) []record.Source {
+	if set.tooMany() {
+		count := stamp.Count
+		if inherited, ok := set.counts[record.Everything]; ok {
+			count = min(count, inherited)
+		}
+		return []record.Source{{Name: record.Everything, Count: count}}
+	}
+	var list []record.Source
+	for _, name := range slices.Sorted(maps.Keys(set.counts)) {
+		count := set.counts[name]
+		if _, isDirect := in.direct[name]; isDirect {
+			count = min(count, max(stamp.Count, later[name]))
+		}
+		list = append(list, record.Source{Name: name, Count: count})
+	}
+	return list
+}
+
+// setsOf returns the sets that the result's values have, each once.
+func (r *callResult) setsOf() map[*sourceSet]key {
+	sets := map[*sourceSet]key{}
+	for _, kl := range r.loads {
+		if kl.draft != nil && len(kl.sources.counts) > 0 {
+			sets[kl.sources] = kl.flight.key
+		}
+	}
+	return sets
+}
+
+// giveSources gives the result's drafts their sources, and the limits that come with those.
+func (n *Node) giveSources(r *callResult) {
+	for set, k := range r.setsOf() {
+		set.list = r.inputs.listSources(set, r.head.Stamp, nil)
+		if set.tooMany() {
+			n.log.Trouble("corral: a value has too many sources to list, and goes on any invalidation in the group",
+				"key", k.user, "keys_in_batch", len(r.loads), "limit", maxSources)
+			n.judgeInherited(r, k, set)
+		}
+	}
+	for _, kl := range r.loads {
+		if kl.draft != nil && len(kl.sources.counts) > 0 {
+			n.limitBySources(r, kl)
+		}
+	}
+}
+
+// judgeInherited judges, once and for all, what a set with too many sources has from other values.
+func (n *Node) judgeInherited(r *callResult, k key, set *sourceSet) {
+	var inherited []record.Source
+	for name, count := range set.counts {
+		if count != notInherited && r.headErr == nil {
+			inherited = append(inherited, record.Source{Name: name, Count: count})
+		}
+	}
+	verdict := n.store.JudgeInherited(n.ctx, k.name, &r.head, r.stampedAt, inherited)
+	set.dead = set.dead || verdict.Deleted
+	set.doubted = set.doubted || verdict.ExpiredAt != 0
+	set.unconfirmed = set.unconfirmed || verdict.Err != nil
+}
+
+func (n *Node) limitBySources(r *callResult, kl keyLoad) {
+	d := kl.draft
+	set := kl.sources
+	d.Sources = set.list
+	d.unconfirmed = set.unconfirmed
+	d.includes = r.inputs.refreshesIn(set, n.names)
+
+	// The second counts from this load, at every level. An earlier end, from a source, would have a page with many
+	// such sources loaded many times a second. What a node loads without the store is dropped when that is back.
+	if set.failed || set.doubted || set.unconfirmed && kl.flight.progress.plan != loadAlone {
+		d.FreshBy = d.At.Add(doubtedFor)
+		d.LimitFreshness(d.FreshBy)
+	}
+	if set.endsBy != 0 {
+		n.cutShort(d, set.endsBy)
+	}
+	if set.dead {
+		d.Stamp.Gen = 0 // which no tag's record has
+	}
+	if set.unkept {
+		d.Value = record.Value{
+			Version: d.Version, ID: d.ID, At: d.At, Delta: d.Delta, Hold: d.Hold, NotFound: d.NotFound,
+			Stamp: d.Stamp, Tags: d.Tags, Lineage: d.Lineage,
+		}
+	}
+}
+
+// refreshesIn returns a draft's includes.
+func (in *inputs) refreshesIn(set *sourceSet, names record.Names) map[string]clock.Tick {
+	includes := map[string]clock.Tick{}
+	for name, direct := range in.direct {
+		if direct.refreshedAt != 0 && set.counts[name] == notInherited {
+			includes[names.SourceKey(name)] = direct.refreshedAt
+		}
+	}
+	return includes
+}
+
+// recountSources settles the counts of the result's sources, whose records have just been seen to.
+func (n *Node) recountSources(r *callResult, records protocol.TagRecords) {
+	fences := make(map[record.SourceName]protocol.Fence, len(r.inputs.direct))
+	for name, direct := range r.inputs.direct {
+		fences[name] = direct.fence
+	}
+	later := n.store.CountSources(context.Background(), fences, r.head.Stamp, records)
+	if len(later) == 0 {
+		return
+	}
+	for set := range r.setsOf() {
+		copy(set.list, r.inputs.listSources(set, r.head.Stamp, later)) // the drafts have the same slice
+	}
+}

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/limit"
+)
+
+// A runningLoader is one call of a loader, until it returns. It travels in the loader's context, so that nested reads
+// can find it.
+type runningLoader struct {
+	node     *Node
+	keys     []any
+	batch    *batchLoad // all of it, since the rest of one that is split waits for this call too
+	loadMany bool       // the loader is Options.LoadMany
+	slot     *limit.Slot
+
+	// Both are nil unless there is a value for corral.Previous.
+	replaces *Copy
+	previous Previous
+
+	ended  atomic.Bool // it has returned, or LoadTimeout or Close has ended its load
+	inputs inputLog
+}
+
+// newRunningLoader is for a call with some or all of a batch's keys.
+func (n *Node) newRunningLoader(batch *batchLoad, loads []keyLoad, slot *limit.Slot) *runningLoader {
+	first := loads[0].flight
+	l := &runningLoader{node: n, batch: batch, loadMany: n.gathers(first.loader), slot: slot}
+	if c := first.seen.held; first.loader.TakesOneKey() && n.servesAsPrevious(c) {
+		l.replaces = c
+		l.previous = n.cfg.Types.Previous(c.Value())
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, kl := range loads {
+		l.keys = append(l.keys, kl.flight.key.user)
+		kl.flight.running = l
+	}
+	return l
+}
+
+// servesAsPrevious reports whether a loader may have c. It may return it without reading its sources again, so there
+// must be no doubt of what those gave. c may be nil.
+func (n *Node) servesAsPrevious(c *Copy) bool {
+	if c.state().Use(n.clock.Now()) < policy.AsPrevious || c.Content == policy.NotFound {
+		return false
+	}
+	return !c.sourceExpired && c.meta.FreshBy == 0 && (c.meta.EndsBy == 0 || len(c.meta.Sources) == 0)
+}
+
+type loaderKey struct{}
+
+// withLoader returns a context that carries l until detach is called. A context can outlive its loader: in the value,
+// in a connection, or in a stopped timer that the runtime has yet to drop. If it kept l, it would keep a whole batch in
+// memory, and each value would keep the one that it replaced.
+func withLoader(ctx context.Context, l *runningLoader) (_ context.Context, detach func()) {
+	ref := new(atomic.Pointer[runningLoader])
+	ref.Store(l)
+	return context.WithValue(ctx, loaderKey{}, ref), func() { ref.Store(nil) }
+}
+
+// WithoutValues returns a context that belongs to the same loader as ctx, if any, and has nothing else of it.
+func WithoutValues(ctx context.Context) context.Context {
+	return context.WithValue(context.Background(), loaderKey{}, ctx.Value(loaderKey{}))
+}
+
+// attachedLoader returns the loader that ctx is from, or nil if there is none or it has returned.
+func attachedLoader(ctx context.Context) *runningLoader {
+	if ref, ok := ctx.Value(loaderKey{}).(*atomic.Pointer[runningLoader]); ok {
+		return ref.Load()
+	}
+	return nil
+}
+
+// loaderOf is attachedLoader, but also returns nil once the load has been ended by LoadTimeout or Close.
+func loaderOf(ctx context.Context) *runningLoader {
+	if l := attachedLoader(ctx); l != nil && !l.ended.Load() {
+		return l
+	}
+	return nil
+}
+
+// PreviousOf returns what [Types.Previous] made of the value that the loader of ctx replaces, or nil.
+func PreviousOf(ctx context.Context) Previous {
+	if l := attachedLoader(ctx); l != nil {
+		return l.previous
+	}
+	return nil
+}
