@@ -3,6 +3,7 @@ package simtest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -48,7 +49,7 @@ func (s *sim) check(total *tally) {
 		}
 		s.checkRead(c, total)
 	}
-	if s.plan.soundStore() && s.plan.NearTTL == 0 {
+	if s.plan.soundStore() && s.plan.NearTTL == 0 && s.plan.Previous == 0 {
 		total.Linearized += s.checkLinearizable()
 	}
 	for _, n := range s.nodes {
@@ -143,7 +144,7 @@ func (s *sim) mayOverlap(a, b *load) bool {
 	return s.outrun(a) || s.outrun(b) || slices.ContainsFunc(s.upsets, func(u upset) bool {
 		return u.what != "made anew" && s.concerns(u, a.key) && u.from <= to && from <= u.to
 	}) || slices.ContainsFunc(s.loads, func(l *load) bool {
-		return l.key == a.key && l.fate == unkept && l.end.at <= to && from <= l.end.at+unkeptFor
+		return l.key == a.key && s.isUnkept(l) && l.end.at <= to && from <= l.end.at+unkeptFor
 	})
 }
 
@@ -169,7 +170,7 @@ func (s *sim) checkNoNeedlessLoad() {
 	for _, a := range s.loads {
 		for _, b := range s.loads {
 			again := a.key == b.key && a.by.node == b.by.node && a.end.before(b.by.start) && b.start.at-a.end.at < 5*time.Second
-			if again && a.fate == kept && a.by.verb != set && b.by.verb != set && !s.mayBeGone(a, b) {
+			if again && a.fate == kept && !s.isUnkept(a) && a.by.verb != set && b.by.verb != set && !s.mayBeGone(a, b) {
 				s.breaks(2, "a needless load:\n%v\n%v", a, b)
 			}
 		}
@@ -187,8 +188,10 @@ func (s *sim) mayBeGone(a, b *load) bool {
 		return true
 	case p.Strategy == corral.Auto && a.end.at-a.start.at > quickLoad:
 		return true // it may have drawn an early refresh
-	case s.doubted(a), s.builtAcrossHeads(a):
+	case s.doubted(a), s.builtAcrossHeads(a), s.mayBeCutShort(a):
 		return true
+	case n.wire.failed(from, to) > 1 && to-a.end.at >= time.Second:
+		return true // the node has lost the store, and its copy has come into doubt
 	case slices.ContainsFunc(s.lapses, func(u upset) bool { return s.concerns(u, a.key) && during(u.from, u.from) }):
 		return true // a value that a full store refused stands only while the key's record is as it was
 	}
@@ -196,7 +199,9 @@ func (s *sim) mayBeGone(a, b *load) bool {
 		return u.what != "refused" && u.what != "failed to write" && s.concerns(u, a.key) && during(u.from, u.to)
 	}) || slices.ContainsFunc(s.calls, func(c *call) bool {
 		if c.verb == refresh { // even one whose caller has left
-			return c.keys[0] == a.key && c.start.at <= to
+			return c.start.at <= to && slices.ContainsFunc(append(s.sourcesOf(a), basisOf(a)), func(b basis) bool {
+				return b.key == c.keys[0]
+			})
 		}
 		return !c.verb.reads() && during(c.start.at, s.sentBy(c)) &&
 			slices.ContainsFunc(append(s.sourcesOf(a), basisOf(a)), func(b basis) bool { return s.covers(c, b.key, b.tags) })
@@ -221,7 +226,8 @@ func (s *sim) checkRead(c *call, total *tally) {
 		id, ok := c.values[key]
 		switch {
 		case ok:
-			if s.checkValue(c, key, s.loads[id]); len(s.loads[id].sources) > 0 {
+			s.checkValue(c, key, s.loads[id])
+			if len(s.loads[id].sources) > 0 {
 				total.Sourced++
 			}
 		case errors.Is(c.err, corral.ErrNotFound) || c.err == nil:
@@ -240,15 +246,37 @@ func (s *sim) checkRead(c *call, total *tally) {
 	}
 }
 
-func (s *sim) checkValue(c *call, key int, l *load) {
+// checkValue accepts a value that its own load, or one that has renewed it, lets the read have.
+func (s *sim) checkValue(c *call, key int, made *load) {
+	var promise int
+	var fault string
+	for _, l := range s.loads {
+		if l != made && (l.renews != made || c.end.before(l.end)) {
+			continue
+		}
+		promise, fault = s.faultOf(c, key, l)
+		if promise == 0 {
+			return
+		}
+	}
+	s.breaks(promise, "%s", fault)
+}
+
+// faultOf returns the promise that it breaks for the read to have the load's value, and how; or 0.
+func (s *sim) faultOf(c *call, key int, l *load) (promise int, fault string) {
 	if l.key != key || l.by.node.version != c.node.version || l.fate == failed || c.end.before(l.end) {
-		s.breaks(4, "a value that is not this read's to have:\n%v\n%v", c, l)
-	} else if s.tooOld(c, l) {
-		s.breaks(3, "too old:\n%v\n%v", c, l)
-	} else if by, of := s.lostInvalidation(c, l); by != nil && of.source {
-		s.breaks(11, "a value outlived its source %d:\n%v\n%v\n%v", of.key, l, by, c)
-	} else if by != nil {
-		s.breaks(4, "an invalidation lost:\n%v\n%v\n%v", l, by, c)
+		return 4, fmt.Sprintf("a value that is not this read's to have:\n%v\n%v", c, l)
+	}
+	if s.tooOld(c, l) {
+		return 3, fmt.Sprintf("too old:\n%v\n%v", c, l)
+	}
+	switch by, of := s.lostInvalidation(c, l); {
+	case by == nil:
+		return 0, ""
+	case of.source:
+		return 11, fmt.Sprintf("a value outlived its source %d:\n%v\n%v\n%v", of.key, l, by, c)
+	default:
+		return 4, fmt.Sprintf("an invalidation lost:\n%v\n%v\n%v", l, by, c)
 	}
 }
 
@@ -321,7 +349,7 @@ func (s *sim) tooOld(c *call, l *load) bool {
 	switch {
 	case s.mayHaveWaited(c, l):
 		return false
-	case l.fate == unkept:
+	case s.isUnkept(l), s.outlivesLag(c, l):
 		return true
 	case l.fate == notFound:
 		return age >= min(ttl, 5*time.Second)

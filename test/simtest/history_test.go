@@ -120,6 +120,7 @@ type load struct {
 	tags    []string
 	fate    fate
 	sources []*call // the reads that its loader made
+	renews  *load   // whose value it got from Previous and returned, with those tags and sources; or nil
 
 	start, end            instant // it ends when its context does, or its node dies
 	healthAtStart, health health
@@ -138,6 +139,9 @@ func (l *load) String() string {
 	var s strings.Builder
 	fmt.Fprintf(&s, "%v-%v %v load %d of key %d%v, %s, for the %s at %v",
 		l.start.at, l.end.at, l.by.node, l.id, l.key, l.tags, l.fate, l.by.verb, l.by.start.at)
+	if l.renews != nil {
+		fmt.Fprintf(&s, ", which renews %d", l.renews.id)
+	}
 	for _, read := range l.sources {
 		fmt.Fprintf(&s, ", from %v = %v", read.keys, read.values)
 	}

@@ -42,16 +42,14 @@ func (s *sim) forbids(c, read *call, b basis) bool {
 	switch {
 	case !c.replaces() || !s.covers(c, b.key, b.tags) || !b.began.before(c.start) || !c.end.before(read.start):
 		return false
-	case c.verb == refresh && b.source:
-		return false
 	case c.verb.soft() && (s.mayBeStale(read) || c.start.before(b.staleUntil)):
 		return false
 	}
-	return read.start.at >= s.bindsFrom(c, read, b.key)
+	return read.start.at >= s.bindsFrom(c, read, b)
 }
 
 func (s *sim) mayBeStale(read *call) bool {
-	return read.result.Stale || read.verb == getMany && s.plan.StaleFor+s.plan.StaleIfError > 0
+	return read.result.Stale || read.verb == getMany && s.plan.StaleFor+s.plan.StaleIfError+s.plan.lag() > 0
 }
 
 // sentBy returns when an invalidation must have reached the store.
@@ -72,15 +70,56 @@ func (s *sim) resentBy(n *node, at time.Duration) time.Duration {
 	return forever
 }
 
-// bindsFrom returns the time from which an invalidation that has returned holds for a read of a key.
-func (s *sim) bindsFrom(c, read *call, key int) time.Duration {
-	p, sent, lost := &s.plan, s.sentBy(c), false
+// repairedBy returns when some node must have put right the loss of a key's invalidation: the one that made it, or one
+// that had seen its effect.
+func (s *sim) repairedBy(c *call, key int, r rollback) time.Duration {
+	by := s.resentBy(c.node, r.at)
+	for _, l := range s.loads {
+		// The node that loads the key afterwards has read its record.
+		sawIt := l.key == key && l.by.verb != set && c.end.before(l.by.start) && l.start.at < r.at && s.sawOnly(c, l)
+		if sawIt {
+			by = min(by, s.resentBy(l.by.node, r.at))
+		}
+	}
+	return by + time.Second // it may be by a Clear
+}
+
+// sawOnly reports whether the load's node must have taken note of the invalidation. A node skips one that is dated no
+// later than another which it knows of, and in a simulation many have the same time.
+func (s *sim) sawOnly(c *call, l *load) bool {
+	p := &s.plan
+	if c.err != nil || c.verb != del && c.verb != set || p.Evictions > 0 || p.Rollbacks > 1 || p.Drop > 0 {
+		return false
+	}
+	return !l.by.healthAtStart.cutOffUntil(l.health) && l.by.node.wire.failed(l.by.start.at, l.start.at) == 0 &&
+		!slices.ContainsFunc(s.calls, func(other *call) bool {
+			return other != c && other.replaces() && other.start.at <= l.start.at && c.start.at <= s.sentBy(other)
+		})
+}
+
+// trustedUntil returns for how long a node that has lost its store may serve a value as fresh, that was deleted by then.
+func (s *sim) trustedUntil(read *call, b basis, deleted time.Duration) time.Duration {
+	if b.source || b.load == nil || !read.verb.describes() || read.result.Stale {
+		return forever
+	}
+	trust := max(time.Second, s.plan.NearTTL, s.plan.OutageLasts*time.Duration(s.plan.Outages)/10)
+	for _, l := range s.loads {
+		if l.key == b.key { // a Set takes the load time of the value that it replaces
+			trust = max(trust, 10*(l.end.at-l.start.at))
+		}
+	}
+	return max(deleted, b.load.end.at, b.began.at) + trust + ms
+}
+
+// bindsFrom returns the time from which an invalidation that has returned holds for a read.
+func (s *sim) bindsFrom(c, read *call, b basis) time.Duration {
+	p := &s.plan
+	sent := s.sentBy(c)
+	lost := false
 	for _, r := range s.rollbacks {
-		if c.start.at <= r.at && r.since <= sent && r.at <= read.end.at && slices.ContainsFunc(r.records, s.writes(c, key)) {
-			if c.verb == refresh {
-				return forever // it is a load, and no invalidation that is sent again
-			}
-			sent, lost = s.resentBy(c.node, r.at), true
+		if c.start.at <= r.at && r.since <= sent && r.at <= read.end.at && slices.ContainsFunc(r.records, s.writes(c, b.key)) {
+			sent = min(s.repairedBy(c, b.key, r), forever)
+			lost = true
 		}
 	}
 	switch {
@@ -88,12 +127,10 @@ func (s *sim) bindsFrom(c, read *call, key int) time.Duration {
 		return forever
 	case c.node == read.node && !lost:
 		return c.end.at
-	case c.node == read.node:
-		return sent
-	case read.cutOff():
-		return forever
-	case c.verb.clears() && read.node.wire.failed(sent-resendWithin, read.end.at) > 1:
+	case (c.verb.clears() || lost) && read.node.wire.failed(sent-resendWithin, read.end.at) > 1:
 		return forever // cut off from the one record that tells of a Clear
+	case read.cutOff():
+		return s.trustedUntil(read, b, sent)
 	case c.verb.clears():
 		return sent + time.Second
 	case p.Pushes == allPushes && !read.node.wire.missedNotice(c.start.at, sent):

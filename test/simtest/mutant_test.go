@@ -26,6 +26,11 @@ var promiseOf = map[mutant.Safeguard]int{
 	mutant.InheritedSources: 11,
 	mutant.ConfirmedSources: 11,
 	mutant.EvictedIsChanged: 11,
+	mutant.RefreshOfSource:  11,
+	mutant.PreviousSources:  11,
+	mutant.RollbackGuard:    4,
+	mutant.OutageTrust:      4,
+	mutant.OriginLag:        3,
 }
 
 func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {

@@ -80,7 +80,7 @@ func (s *sim) newNode() *node {
 func (s *sim) optionsOf(n *node, member int) corral.Options[int, int] {
 	p := &s.plan
 	opts := corral.Options[int, int]{
-		Strategy: p.Strategy, Version: strconv.Itoa(n.version), Adapt: s.adapt,
+		Strategy: p.Strategy, Version: strconv.Itoa(n.version), Adapt: s.adapt, OriginLag: p.OriginLag,
 		TTL: p.TTL, StaleFor: p.StaleFor, StaleIfError: p.StaleIfError, SoftTimeout: p.SoftTimeout, NearTTL: p.NearTTL,
 		LoadTimeout: loadTimeout, LeaseTTL: leaseTTL, StoreTimeout: storeTimeout, RequireStore: p.RequireStore,
 		MaxBatch: p.MaxBatch, BatchWindow: p.BatchWindow, KeepWarm: p.KeepWarm, MaxEntries: maxEntries, Logger: discard,

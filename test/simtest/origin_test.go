@@ -95,6 +95,9 @@ func (s *sim) conductOf(c *call) (how conduct) {
 }
 
 func (s *sim) loadOne(ctx context.Context, c *call, key int) (int, error) {
+	if id, ok := s.renew(ctx, c, key); ok {
+		return id, nil
+	}
 	values, err := s.load(ctx, c, []int{key})
 	if failed, ok := errors.AsType[corral.KeyErrors[int]](err); ok {
 		err = failed[key]
@@ -104,7 +107,32 @@ func (s *sim) loadOne(ctx context.Context, c *call, key int) (int, error) {
 	return values[key], err
 }
 
-// load is every loader. c is the call that brought it, or stands for the cache if it is the cache's own.
+// renew is a loader that returns what Previous gives it, at once and without reading or tagging anything. Only the last
+// member has one, so that a value which is read as a source is from one load.
+func (s *sim) renew(ctx context.Context, c *call, key int) (id int, ok bool) {
+	s.mu.Lock()
+	wanted := c.member == s.plan.Members-1 && c.dice.chance(s.plan.Previous)
+	s.mu.Unlock()
+	if !wanted {
+		return 0, false
+	}
+	id, ok = corral.Previous[int](ctx)
+	if !ok {
+		return 0, false
+	}
+	now := s.now()
+	health := s.healthOf(c.node)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old := s.loads[id]
+	s.loads = append(s.loads, &load{
+		id: len(s.loads), key: key, by: c, fate: kept, renews: old, tags: old.tags, sources: old.sources,
+		start: now, end: now, healthAtStart: health, health: health,
+	})
+	return id, true
+}
+
+// load is every other loader. c is the call that brought it, or stands for the cache if it is the cache's own.
 func (s *sim) load(ctx context.Context, c *call, keys []int) (map[int]int, error) {
 	n, how := c.node, s.conductOf(c)
 	switch caller := ctx.Value(callKey{}); {

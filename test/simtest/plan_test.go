@@ -38,6 +38,7 @@ type plan struct {
 
 	Strategy                                          corral.Strategy
 	TTL, StaleFor, StaleIfError, SoftTimeout, NearTTL time.Duration
+	OriginLag                                         time.Duration
 	Versions                                          int
 	RequireStore, Large                               bool
 	Tags                                              tagging
@@ -51,14 +52,17 @@ type plan struct {
 	Invalidations                               []verb
 	Invalidate, Cancel, Refresh, NilLoader      float64
 	Slow, Hang, Fail, NotFound, Unkept, Panicky float64
+	Previous                                    float64 // the last member's loader returns what Previous gives it
 
 	// What the store does. Shares are of its calls, and counts are for the run.
 	Latency                       time.Duration // the longest, each way
 	Lag, Drop, Resend             float64
 	Pushes                        pushes
 	Prefixes                      bool // it is a store.PrefixGetter
+	TooLarge                      bool // it has no room for a large value
 	Evictions, Outages, Rollbacks int
-	Writes                        writeFault // for one stretch
+	OutageLasts                   time.Duration // at most
+	Writes                        writeFault    // for one stretch
 	Deaths, Restarts              int
 	Storm                         bool // one key is invalidated without pause
 	Linger                        bool // the run goes on until tombstones have expired
@@ -187,8 +191,27 @@ func newPlan(d dice) plan {
 		p.Slow, p.Hang, p.Fail, p.Panicky, p.Deaths, p.Restarts, p.Versions = 0, 0, 0, 0, 0, 0, 1
 		p.Limiter, p.Loads, p.Refresh = "", 0, 0
 	}
+	p.addStaleness(d)
 	return p
 }
+
+// addStaleness draws what decides how long an old value can be served.
+func (p *plan) addStaleness(d dice) {
+	p.OriginLag = pick(d, -1, -1, 100*ms, 0)
+	p.TooLarge = p.Large && !p.Storm && d.chance(0.4)
+	p.Previous = maybe(d, 0.15, 0.7)
+	p.OutageLasts = 500 * ms
+	if !p.Storm && d.chance(0.06) {
+		// A copy comes into doubt only in a long outage.
+		p.Outages = pick(d, 1, 2)
+		p.OutageLasts = 5 * time.Second
+		p.Span = 4 * time.Second
+		p.TTL = time.Minute
+	}
+}
+
+// lag returns the OriginLag that the caches have.
+func (p *plan) lag() time.Duration { return max(cmp.Or(p.OriginLag, time.Second), 0) }
 
 func (p *plan) allKeys() int         { return p.Members * p.Keys }
 func (p *plan) memberOf(key int) int { return key / p.Keys }

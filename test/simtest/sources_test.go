@@ -47,26 +47,41 @@ func (s *sim) absence(read *call, key int) basis {
 // missing reports whether the keys that the read has no values for were not found.
 func (c *call) missing() bool { return c.err == nil || errors.Is(c.err, corral.ErrNotFound) }
 
-// freshUntil returns when a value must turn stale because a stale one stood in for a source, at any depth.
+// failed reports whether the read gave an error that is neither not found nor a miss.
+func (c *call) failed() bool { return !c.missing() && !errors.Is(c.err, corral.ErrMiss) }
+
+// builtOn reports whether test accepts one of the reads that the load's value was built from, at any depth.
+func (s *sim) builtOn(l *load, test func(*call) bool) bool {
+	return slices.ContainsFunc(l.sources, func(read *call) bool {
+		return test(read) || slices.ContainsFunc(read.keys, func(key int) bool {
+			id, ok := read.values[key]
+			return ok && s.builtOn(s.loads[id], test)
+		})
+	})
+}
+
+// isUnkept reports whether the load's value has a TTL of 0, or was built from one that has.
+func (s *sim) isUnkept(l *load) bool {
+	return l.fate == unkept || l.fate != failed && s.builtOn(l, func(read *call) bool {
+		return slices.ContainsFunc(read.keys, func(key int) bool {
+			id, ok := read.values[key]
+			return ok && s.loads[id].fate == unkept
+		})
+	})
+}
+
+// freshUntil returns when a value must turn stale because a source was stale or failed, at any depth.
 func (s *sim) freshUntil(l *load) time.Duration {
-	until := forever
-	for _, read := range l.sources {
-		if read.result.Stale {
-			until = min(until, l.end.at+time.Second)
-		}
-		for _, id := range read.values {
-			until = min(until, s.freshUntil(s.loads[id]))
-		}
+	if s.builtOn(l, func(read *call) bool { return read.result.Stale || read.failed() }) {
+		return l.end.at + time.Second
 	}
-	return max(until, l.end.at)
+	return forever
 }
 
 // doubted reports whether a value may have been given a short life, or none, for the state that its sources were in.
 func (s *sim) doubted(l *load) bool {
-	return slices.ContainsFunc(l.sources, func(read *call) bool {
-		return s.mayBeStale(read) || read.cutOff() || slices.ContainsFunc(read.keys, func(key int) bool {
-			id, ok := read.values[key]
-			return ok && s.doubted(s.loads[id]) || !ok && read.member > 0 && read.missing()
-		})
+	return s.builtOn(l, func(read *call) bool {
+		someMissing := read.member > 0 && read.missing() && len(read.values) < len(read.keys)
+		return s.mayBeStale(read) || read.cutOff() || read.failed() || someMissing
 	})
 }

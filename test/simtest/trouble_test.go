@@ -28,7 +28,7 @@ func (s *sim) scheduleTroubles() {
 		s.after(d.upTo(p.Span), func() { s.evict(n) })
 	}
 	for range p.Outages {
-		at, lasts, shard := d.upTo(p.Span), d.upTo(500*ms), strconv.Itoa(d.IntN(p.Shards))
+		at, lasts, shard := d.upTo(p.Span), d.upTo(p.OutageLasts), strconv.Itoa(d.IntN(p.Shards))
 		for _, n := range s.seats[:1+d.IntN(p.Nodes)] {
 			s.after(at, func() { n.wire.cut(shard, lasts) })
 		}

@@ -161,6 +161,10 @@ func (w *wire) swap(swap store.Swap) store.Result {
 		w.count(&w.refusals, swap.Key)
 		return store.Result{Refused: errRefused}
 	}
+	if s.plan.TooLarge && len(swap.Value) > largeSize/2 {
+		s.upset("refused", swap.Key, unkeptFor)
+		return store.Result{Refused: store.ErrTooLarge}
+	}
 	result, old := s.store.swap(swap)
 	if result.Done && swap.Unchanged.Len > 0 {
 		s.spans.Add(1)

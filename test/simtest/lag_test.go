@@ -1,0 +1,46 @@
+package simtest
+
+import (
+	"slices"
+	"time"
+)
+
+// outlivesLag reports whether a read got a value that OriginLag should have cut short by then.
+func (s *sim) outlivesLag(read *call, l *load) bool {
+	if !s.plan.soundStore() || l.by.verb == set || s.mayHaveWaited(read, l) {
+		return false
+	}
+	mustBeCut := false
+	var until time.Duration
+	for _, c := range s.calls {
+		if !s.startsLag(c, basisOf(l)) || l.end.before(c.start) {
+			continue
+		}
+		until = max(until, s.sentBy(c)+s.plan.lag())
+		mustBeCut = mustBeCut || c.err == nil && !c.verb.soft() && c.end.before(l.start) && l.start.at < c.start.at+s.plan.lag()
+	}
+	if read.result.Stale || read.verb == getMany {
+		until += l.end.at - l.start.at
+	}
+	return mustBeCut && read.start.at > until
+}
+
+func (s *sim) startsLag(c *call, b basis) bool { return !c.verb.reads() && s.covers(c, b.key, b.tags) }
+
+// mayBeCutShort reports whether the load, or that of one of its sources, began within OriginLag of an invalidation.
+func (s *sim) mayBeCutShort(l *load) bool {
+	lag := s.plan.lag()
+	return lag > 0 && slices.ContainsFunc(append(s.sourcesOf(l), basisOf(l)), func(b basis) bool {
+		began := b.began.at
+		if b.load != nil {
+			began = b.load.by.start.at
+		}
+		return slices.ContainsFunc(s.calls, func(c *call) bool {
+			// A Refresh that the store has not taken becomes a Delete.
+			isRefresh := c.verb == refresh && c.keys[0] == b.key && (!s.plan.soundStore() || s.plan.TooLarge)
+			return (s.startsLag(c, b) || isRefresh) && c.start.at <= l.end.at && began <= s.sentBy(c)+lag
+		}) || slices.ContainsFunc(s.upsets, func(u upset) bool {
+			return u.what == "invalidated" && !s.plan.soundStore() && u.from <= l.end.at && began <= u.to+lag
+		})
+	})
+}
