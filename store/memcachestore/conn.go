@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -84,6 +85,11 @@ const (
 	full // the server may not evict, or has nothing of that size to evict
 )
 
+// noRoomReplies say that there is no room for an item, or for a later chunk of a large one. The server skips the rest of
+// the value, so the connection stays usable. Its other replies about memory, "reading request" and "writing get
+// response", are about the connection's own buffers, and fail the call.
+var noRoomReplies = []string{"SERVER_ERROR out of memory storing object", "SERVER_ERROR Out of memory during read"}
+
 // write sends the commands, and returns a reply for each. The server's replies must fit in the socket's buffer
 // meanwhile, so there are no more than maxPipelined.
 func (c *conn) write(commands []command) ([]reply, error) {
@@ -114,7 +120,7 @@ func (c *conn) write(commands []command) ([]reply, error) {
 			replies[i] = lostRace
 		case strings.HasPrefix(line, "SERVER_ERROR object too large"):
 			replies[i] = tooLarge
-		case strings.HasPrefix(line, "SERVER_ERROR out of memory storing"):
+		case slices.Contains(noRoomReplies, line):
 			replies[i] = full
 		default:
 			return nil, unexpected(line)

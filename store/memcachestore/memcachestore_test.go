@@ -211,3 +211,33 @@ func TestAFullServerThatMayNotEvictStillDropsWhatIsInvalidated(t *testing.T) {
 		t.Errorf("a removal gave %+v", result)
 	}
 }
+
+// Memcached takes a value of over 512 KiB in chunks, so it can run out of memory when it has read only a part.
+func TestAServerThatFillsDuringALargeValueRefusesItAndKeepsTheConnection(t *testing.T) {
+	t.Parallel()
+	server := testserver.Memcached(t, "-M", "-m", "4")
+	s := open(t, server.Addr)
+	small := write("small", nil, 20)
+	swap(t, s, small)
+	var swaps []store.Swap
+	for i := range 10 {
+		swaps = append(swaps, write(fmt.Sprint("k", i), nil, 900<<10))
+	}
+	swaps = append(swaps, write("small", small.Value, 20))
+
+	results, err := s.Swap(t.Context(), swaps)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !results[0].Done || results[9].Refused == nil || !results[10].Done {
+		t.Errorf("got %+v, want the last large value refused, and the small one after it stored", results)
+	}
+	forced := write("small", nil, 900<<10)
+	forced.Force = true
+	forced.Urgent = true
+	refused := swap(t, s, forced).Refused
+	values, err := s.Get(t.Context(), []string{"small"})
+	if refused == nil || err != nil || len(values[0]) > 0 {
+		t.Errorf("an urgent swap gave the refusal %v, and left %q with error %v", refused, values, err)
+	}
+}
