@@ -25,6 +25,7 @@ const (
 	noError     errorKind = iota
 	unavailable           // no answer, or none that can be used for now; another try may succeed
 	noWrites              // a working server takes no writes for now
+	noReplicas            // a primary has lost its replicas, and one of them may have taken its place
 	notAllowed            // the server or the user lacks the command
 	tooLarge              // the request is over a service's limit
 	unknown               // any other answer; a write may have been made
@@ -45,17 +46,17 @@ var wordings = []struct {
 		"Unknown command",               // in Valkey's words
 		"unsupported command",           // Envoy
 	}},
+	{noReplicas, []string{"NOREPLICAS "}}, // under min-replicas-to-write
 	{noWrites, []string{
 		"OOM ",                       // full
 		"MISCONF ",                   // cannot save to disk
-		"NOREPLICAS ",                // under min-replicas-to-write
 		"Out of memory",              // Dragonfly
 		"DB capacity quota exceeded", // Upstash
 	}},
 	{tooLarge, []string{"max request size exceeded", "max single record size exceeded"}}, // Upstash
 	{unavailable, []string{
 		"READONLY ", "LOADING ", "MASTERDOWN ", "BUSY ", "CLUSTERDOWN ", "TRYAGAIN ", "MOVED ", "ASK ",
-		"NOAUTH ", "WRONGPASS ", "max number of clients",
+		"REDIRECT ", "NOAUTH ", "WRONGPASS ", "max number of clients",
 		"upstream failure", "no upstream host", // Envoy
 		"limit exceeded", "max concurrent connections exceeded", // Upstash's quotas
 	}},
@@ -85,6 +86,8 @@ func explain(err error) error {
 		cause = "the server is one of several in a Cluster, which needs a Cluster client"
 	case redis.IsReadOnlyError(err):
 		cause = "the address leads to a replica, and a cache needs the primary"
+	case kindOf(err) == noReplicas:
+		cause = "the server has too few replicas, so it may no longer be the primary"
 	case kindOf(err) == notAllowed:
 		cause = "the server, or this user, lacks a command or a key that a cache needs"
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 )
@@ -72,4 +74,28 @@ func TestAFailoverFoundBetweenConnectionsDoesNotDropTheNext(t *testing.T) {
 	if n := count()["subscribe"]; n != 1 {
 		t.Errorf("subscribed %d times after one gap", n)
 	}
+}
+
+func TestAPrimaryWithTooFewReplicasGivesNoValues(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	s := open(t, server.Client())
+	held := write("k", nil, newValue())
+	wantDone(t, s, held)
+
+	server.Do("CONFIG", "SET", "min-replicas-to-write", 1)
+	before := server.Info("total_connections_received")
+	for range 20 {
+		if values, err := s.GetPrefixes(t.Context(), []string{"k"}, []int{4}); !redis.IsNoReplicasError(err) {
+			t.Fatalf("a read gave %q and error %v", values, err)
+		}
+	}
+	if opened := server.Info("total_connections_received") - before; opened >= 20 {
+		t.Errorf("20 reads opened %d connections", opened)
+	}
+	wantRefused(t, s, write("k", nil, newValue()), "NOREPLICAS") // a conflict would show the value
+	wantRefused(t, s, held, "NOREPLICAS")                        // and this would pass for one that was sent twice
+
+	server.Do("CONFIG", "SET", "min-replicas-to-write", 0)
+	wantValue(t, s, "k", held.Value)
 }

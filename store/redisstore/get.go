@@ -12,11 +12,12 @@ import (
 type commandSet uint8
 
 const (
-	// getex, without options, is a GET that counts as a write. A primary that has been demoted refuses it, no client
-	// sends it to a replica, and none answers it from a cache of its own.
+	// getex, without options, is a GET that counts as a write. A primary that has been demoted or has lost its replicas
+	// refuses it, no client sends it to a replica, and none answers it from a cache of its own.
 	getex    commandSet = 1 << iota
 	mget                // refused across slots, even by a Cluster of one shard
 	getrange            // reads a prefix
+	del                 // of a key that does not exist, stands in for GETEX: the same servers refuse it
 )
 
 // A lack is what reads do without until they try it again.
@@ -50,13 +51,16 @@ func (s *Store) GetPrefixes(ctx context.Context, keys []string, limits []int) ([
 				s.lacking.Store(&lack{known | found, time.Now().Add(lackFor)})
 			}
 			return values, nil
-		case kind == unavailable || failed&use == 0:
+		case kind == unavailable || kind == noReplicas || failed&use == 0:
 			s.layout.relearn()
 			return nil, explain(err)
-		case kind != noWrites: // that state may end in a failover at any moment, and GETEX must then be in use
+		case kind == noWrites:
+			// This is not remembered: that state may end in a failover at any moment, and GETEX must then be in use.
+			use &^= failed | getex | del
+		default:
 			found |= failed
+			use &^= failed
 		}
-		use &^= failed
 	}
 }
 
@@ -92,10 +96,13 @@ func (s *Store) read(
 	return values, 0, nil
 }
 
-// plan appends the commands that read n keys. If GETEX is in use it comes first, since go-redis drops a connection to a
-// replica only for the error of a pipeline's first command.
+// plan appends the commands that read n keys. If GETEX or DEL is in use it comes first, since go-redis drops a connection
+// to a replica only for the error of a pipeline's first command.
 func plan(steps []step, n int, limits []int, use commandSet) []step {
 	limited := func(i int) bool { return use&getrange != 0 && limits != nil && limits[i] > 0 }
+	if use&(getex|del) == del {
+		steps = append(steps, step{uses: del, key: -1})
+	}
 	var together []int
 	for i := range n {
 		switch {
@@ -130,6 +137,8 @@ func (st step) command(ctx context.Context, keys []string, limits []int) redis.C
 		return redis.NewSliceCmd(ctx, args...) // a StringSliceCmd would stop reading at an error inside the reply
 	case st.uses == getrange:
 		return redis.NewStringCmd(ctx, "getrange", keys[st.key], 0, limits[st.key]-1)
+	case st.uses == del: // no entry has such a key, since its text would be quoted
+		return redis.NewIntCmd(ctx, "del", keys[0]+":\x00")
 	case st.key < 0: // only asks whether the server is a primary, with a key that the user's rights cover
 		return redis.NewStringCmd(ctx, "getex", keys[0]+":none")
 	case st.uses == getex:

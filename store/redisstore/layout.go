@@ -44,7 +44,7 @@ func layoutOf(client redis.UniversalClient) layout {
 	case singleClient:
 		options := client.Options()
 		if !cachesReplies(options) {
-			l.onlyGetex, l.optional = false, getex|mget|getrange
+			l.onlyGetex, l.optional = false, getex|mget|getrange|del
 		}
 		l.single = true
 		addr := options.Addr

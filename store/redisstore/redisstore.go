@@ -10,6 +10,7 @@ package redisstore
 
 import (
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/redis/go-redis/v9"
@@ -25,6 +26,8 @@ type Store struct {
 
 	lacking    atomic.Pointer[lack] // the optional commands that the server turned down lately, or nil
 	scriptSent atomic.Bool          // until then, naming the script by its hash would likely waste a round trip
+
+	redialFailed atomic.Pointer[time.Time] // when new connections last got NOREPLICAS too, or nil
 }
 
 var (

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -11,6 +12,9 @@ import (
 // After a failover behind one address, the client's pools still hold connections to the old primary, now a replica.
 // go-redis drops one each time that it is told READONLY, but pauses between tries and gives up after a few. So the
 // first try is made without its retries, and is repeated at once until the pools have no old connection left.
+//
+// An old primary that has not been told of the failover answers NOREPLICAS, and go-redis keeps those connections. So the
+// store drops them itself.
 func (s *Store) send(ctx context.Context, cmds []redis.Cmder) error {
 	if !s.layout.single {
 		return s.pipeline(ctx, cmds)
@@ -18,6 +22,17 @@ func (s *Store) send(ctx context.Context, cmds []redis.Cmder) error {
 	first := cmds[0]
 	cmds[0] = noRetry{first}
 	err := s.roundTrip(ctx, cmds)
+	if kindOf(first.Err()) == noReplicas && s.mayRedial() {
+		for left := s.pooled() + 1; left > 0 && kindOf(first.Err()) == noReplicas; left-- {
+			s.dropConnection(ctx, len(cmds) > 1)
+			err = s.roundTrip(ctx, cmds)
+		}
+		if kindOf(first.Err()) == noReplicas {
+			s.redialFailed.Store(new(time.Now()))
+		} else {
+			s.hub.reconnect()
+		}
+	}
 	if onReplica(first) {
 		for left := s.pooled() + 1; left > 0 && onReplica(first); left-- {
 			err = s.roundTrip(ctx, cmds)
@@ -31,6 +46,25 @@ func (s *Store) send(ctx context.Context, cmds []redis.Cmder) error {
 		return s.roundTrip(ctx, cmds) // with the retries that the client is set up for
 	}
 	return nil
+}
+
+// redialEvery spares the client's pools while a primary's replica is only away, and new connections do no better.
+const redialEvery = 5 * time.Second
+
+func (s *Store) mayRedial() bool {
+	failed := s.redialFailed.Load()
+	return failed == nil || time.Since(*failed) > redialEvery
+}
+
+// dropConnection has go-redis close the connection that it would use next, by the one reply that makes it do so.
+// Pipelines may have a pool of their own.
+func (s *Store) dropConnection(ctx context.Context, ofPipelines bool) {
+	cmd := noRetry{redis.NewCmd(ctx, "eval", "return redis.error_reply('READONLY corral drops this connection')", 0)}
+	if ofPipelines {
+		_ = s.pipeline(ctx, []redis.Cmder{cmd})
+	} else {
+		_ = s.client.Process(ctx, cmd)
+	}
 }
 
 // noRetry needs go-redis 9.19, and is why the module requires no older one.

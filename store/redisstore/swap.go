@@ -126,7 +126,7 @@ func resultOf(reply any, err error) (store.Result, error) {
 	case noError:
 	case tooLarge:
 		return store.Result{Refused: fmt.Errorf("%w: %w", store.ErrTooLarge, err)}, nil
-	case noWrites, notAllowed:
+	case noWrites, noReplicas, notAllowed:
 		return store.Result{Refused: explain(err)}, nil
 	default:
 		return store.Result{}, err

@@ -14,9 +14,10 @@ if force == '0' then
   if failed(current, '') then return current end
   local held = string.sub(current, 1, 16)
   if held ~= old or offset and offset + count > #current then
-    -- A replica must not answer with what it holds. GETEX counts as a write, so it fails there.
+    -- A replica, or a primary that may have been replaced, must not answer with what it holds. GETEX counts as a write,
+    -- so it fails there.
     local check = redis.pcall('GETEX', KEYS[1])
-    if failed(check, 'READONLY') then return check end
+    if failed(check, 'READONLY') or failed(check, 'NOREPLICAS') then return check end
     return held == string.sub(value, 1, 16) and 1 or string.sub(current, 1, tonumber(limit))
   end
   if offset then value = value .. string.sub(current, offset + 1, offset + count) .. tail end

@@ -84,7 +84,7 @@ func TestStoreThatFailsOnlyWritesDoesNotStopCaching(t *testing.T) {
 	}
 }
 
-// A replica refuses GETEX, with which reads begin. Without that command it answers reads, and fails only writes.
+// A replica refuses GETEX, with which reads begin, and the DEL that stands in for it.
 func TestDemotedPrimaryDoesNotStopCaching(t *testing.T) {
 	testserver.OnEachRedis(t, func(t *testing.T, start testserver.Starter) {
 		for name, args := range map[string][]string{"GETEX": nil, "no GETEX": {"--rename-command", "GETEX", ""}} {

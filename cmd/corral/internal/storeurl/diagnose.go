@@ -43,7 +43,7 @@ func misconfiguration(ctx context.Context, addr address, failure error) error {
 
 // outageReplies begin the errors of a Redis, or of Envoy in front of one, that may soon serve again.
 var outageReplies = []string{
-	"LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "max number of clients",
+	"LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "NOREPLICAS", "max number of clients",
 	"no upstream host", "upstream failure",
 }
 

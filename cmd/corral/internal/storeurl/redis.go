@@ -97,7 +97,8 @@ func sentinelUser(query url.Values) *url.Userinfo {
 	return url.UserPassword(query.Get("sentinel_username"), query.Get("sentinel_password"))
 }
 
-// replicaReads is a hook that sends GET in place of GETEX, with which the store makes a replica refuse its reads.
+// replicaReads is a hook that sends GET in place of GETEX, with which the store makes a replica refuse its reads. The
+// store then never finds GETEX missing, and so never tries DEL.
 type replicaReads struct{}
 
 func (replicaReads) DialHook(next redis.DialHook) redis.DialHook { return next }
