@@ -34,10 +34,13 @@ func (s *Store) Get(ctx context.Context, keys []string) ([][]byte, error) {
 }
 
 // GetPrefixes implements [store.PrefixGetter], in one round trip to each server. It returns whole values to a user who
-// may not run GETRANGE, and through a Ring or a client that could answer from a replica or from its own cache.
+// may not run GETRANGE, and through a client that could answer from a replica or from its own cache.
 func (s *Store) GetPrefixes(ctx context.Context, keys []string, limits []int) ([][]byte, error) {
 	if len(keys) == 0 {
 		return nil, nil
+	}
+	if s.layout.ring != nil {
+		return s.layout.ring.getPrefixes(ctx, keys, limits)
 	}
 	var known, found commandSet
 	if l := s.lacking.Load(); l != nil && time.Now().Before(l.until) {

@@ -18,6 +18,7 @@ type layout struct {
 	// relearn has the client look up, in the background, which server holds what. After a failed pipeline go-redis
 	// does not, and would go on calling a dead primary for a minute.
 	relearn func()
+	ring    *ring // makes the calls in place of a Ring, or is nil
 }
 
 // unplaced is the shard of a key whose server is not known.
@@ -32,9 +33,6 @@ type (
 		Options() *redis.ClusterOptions
 		MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 		ReloadState(ctx context.Context)
-	}
-	ringClient interface {
-		GetShardClientForKey(key string) (*redis.Client, error)
 	}
 )
 
@@ -60,9 +58,9 @@ func layoutOf(client redis.UniversalClient) layout {
 		l.shard = func(key string) string { return nameOf(client.MasterForKey(noIO, key)) }
 		l.relearn = func() { client.ReloadState(context.Background()) }
 	case ringClient:
-		// A script publishes on its key's shard, but a Ring subscribes on one shard only.
-		l.onlyGetex, l.optional, l.pushes = false, getex, false
-		l.shard = func(key string) string { return nameOf(client.GetShardClientForKey(key)) }
+		l.ring = newRing(client)
+		l.pushes = false
+		l.shard = l.ring.addrOf
 	}
 	return l
 }

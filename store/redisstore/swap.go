@@ -30,6 +30,9 @@ var (
 // Swap implements [store.Store], in one round trip to each server. It refuses a value over 16 MiB, or over the server's
 // proto-max-bulk-len.
 func (s *Store) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, error) {
+	if s.layout.ring != nil {
+		return s.layout.ring.swap(ctx, swaps)
+	}
 	results, err := s.swap(ctx, swaps)
 	if err != nil {
 		s.layout.relearn()
