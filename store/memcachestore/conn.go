@@ -31,16 +31,26 @@ func newConn(c net.Conn) *conn {
 type item struct {
 	found bool
 	value []byte
+	flags uint32
 	cas   uint64
 }
 
 // gets returns the items that exist, by name.
-func (c *conn) gets(names []string) (map[string]item, error) {
+func (c *conn) gets(names ...string) (map[string]item, error) {
+	c.sendGets(names...)
+	return c.readItems(len(names))
+}
+
+func (c *conn) sendGets(names ...string) {
 	fmt.Fprintf(c.out, "gets %s\r\n", strings.Join(names, " "))
+}
+
+// readItems returns the reply to a gets of so many names.
+func (c *conn) readItems(names int) (map[string]item, error) {
 	if err := c.out.Flush(); err != nil {
 		return nil, err
 	}
-	items := make(map[string]item, len(names))
+	items := make(map[string]item, names)
 	for {
 		line, err := c.readLine()
 		if err != nil || line == "END" {
@@ -50,9 +60,10 @@ func (c *conn) gets(names []string) (map[string]item, error) {
 		if len(fields) != 5 || fields[0] != "VALUE" {
 			return nil, unexpected(line)
 		}
+		flags, badFlags := strconv.ParseUint(fields[2], 10, 32)
 		size, badSize := strconv.Atoi(fields[3])
 		cas, badCAS := strconv.ParseUint(fields[4], 10, 64)
-		if badSize != nil || badCAS != nil || size < 0 || size > maxItem {
+		if badFlags != nil || badSize != nil || badCAS != nil || size < 0 || size > maxItem {
 			return nil, unexpected(line)
 		}
 		data := make([]byte, size+len("\r\n"))
@@ -62,7 +73,7 @@ func (c *conn) gets(names []string) (map[string]item, error) {
 		if string(data[size:]) != "\r\n" {
 			return nil, unexpected(line)
 		}
-		items[fields[1]] = item{true, data[:size:size], cas}
+		items[fields[1]] = item{true, data[:size:size], uint32(flags), cas}
 	}
 }
 
@@ -71,6 +82,7 @@ type command struct {
 	verb       string // set, add, replace, cas or delete
 	name       string
 	value      []byte
+	flags      uint32
 	expiration int32
 	cas        uint64
 }
@@ -92,13 +104,18 @@ var noRoomReplies = []string{"SERVER_ERROR out of memory storing object", "SERVE
 
 // write sends the commands, and returns a reply for each. The server's replies must fit in the socket's buffer
 // meanwhile, so there are no more than maxPipelined.
-func (c *conn) write(commands []command) ([]reply, error) {
+func (c *conn) write(commands ...command) ([]reply, error) {
+	c.sendWrites(commands)
+	return c.readReplies(commands)
+}
+
+func (c *conn) sendWrites(commands []command) {
 	for _, cmd := range commands {
 		if cmd.verb == "delete" {
 			fmt.Fprintf(c.out, "delete %s\r\n", cmd.name)
 			continue
 		}
-		fmt.Fprintf(c.out, "%s %s 0 %d %d", cmd.verb, cmd.name, cmd.expiration, len(cmd.value))
+		fmt.Fprintf(c.out, "%s %s %d %d %d", cmd.verb, cmd.name, cmd.flags, cmd.expiration, len(cmd.value))
 		if cmd.verb == "cas" {
 			fmt.Fprintf(c.out, " %d", cmd.cas)
 		}
@@ -106,6 +123,9 @@ func (c *conn) write(commands []command) ([]reply, error) {
 		_, _ = c.out.Write(cmd.value)
 		_, _ = c.out.WriteString("\r\n")
 	}
+}
+
+func (c *conn) readReplies(commands []command) ([]reply, error) {
 	if err := c.out.Flush(); err != nil {
 		return nil, err
 	}

@@ -4,23 +4,34 @@
 package memcachestore
 
 import (
-	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
-
-	"github.com/cespare/xxhash/v2"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/corral/corral/store"
 )
 
 // Store implements [store.Store]. Any number of caches may share one.
 type Store struct {
-	servers []*server
+	own   []*server // those that it was given
+	first *history  // of a namespace that has used only those
+
+	// Tests replace these.
+	now    func() time.Time
+	lateBy time.Duration
+
+	ctx    context.Context // of surveys; it ends at Close
+	cancel context.CancelFunc
+
+	mu         sync.RWMutex
+	servers    map[string]*server    // by address, also those of other processes' lists
+	namespaces map[string]*namespace // by prefix
 }
 
 var _ store.Store = (*Store)(nil)
@@ -29,11 +40,13 @@ var _ store.Store = (*Store)(nil)
 //
 // Keys are placed by a consistent hash of the addresses as they are written, so every node must spell them alike, in
 // any order. Adding or removing one server of n moves about 1/n of the keys.
+//
+// The processes of a cache all use one list. One that is given another goes by the list that it finds on the servers,
+// until no process that was given that list is at work.
 func New(addrs ...string) (*Store, error) {
 	if len(addrs) == 0 {
 		return nil, errors.New("memcachestore: no server address")
 	}
-	s := &Store{}
 	for i, addr := range addrs {
 		host, port, err := net.SplitHostPort(addr)
 		if n, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || n == 0 || host == "" {
@@ -42,13 +55,21 @@ func New(addrs ...string) (*Store, error) {
 		if slices.Contains(addrs[:i], addr) {
 			return nil, fmt.Errorf("memcachestore: address %q is given twice", addr)
 		}
-		s.servers = append(s.servers, newServer(addr))
 	}
+	s := &Store{
+		first: newHistory(0, 0, slices.Sorted(slices.Values(addrs))), now: time.Now, lateBy: lateBy,
+		servers: map[string]*server{}, namespaces: map[string]*namespace{},
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.own = s.serversAt(addrs)
 	return s, nil
 }
 
 // Close closes the store's connections, and makes later calls fail. Close the caches first.
 func (s *Store) Close() error {
+	s.cancel()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	var errs []error
 	for _, server := range s.servers {
 		errs = append(errs, server.close())
@@ -60,38 +81,51 @@ func (s *Store) Close() error {
 func (*Store) Watch(string, func(store.Notice)) (stop func()) { return func() {} }
 
 // Shard implements [store.Store]. It returns the address of the key's server.
-func (s *Store) Shard(key string) string { return s.serverOf(key).addr }
+func (s *Store) Shard(key string) string { return s.namespaceOf(key).view.Load().serverOf(key).addr }
 
-// serverOf is rendezvous hashing: the server that scores highest with the key holds it. Nodes of different releases
-// must agree on the outcome, so it cannot change.
-func (s *Store) serverOf(key string) *server {
-	best := s.servers[0]
-	if len(s.servers) == 1 {
-		return best
+func (s *Store) namespaceOf(key string) *namespace {
+	prefix := prefixOf(key)
+	s.mu.RLock()
+	ns := s.namespaces[prefix]
+	s.mu.RUnlock()
+	if ns != nil {
+		return ns
 	}
-	var pair [16]byte
-	binary.LittleEndian.PutUint64(pair[:8], xxhash.Sum64String(key))
-	var highest uint64
-	for _, server := range s.servers {
-		binary.LittleEndian.PutUint64(pair[8:], server.hash)
-		if score := xxhash.Sum64(pair[:]); score > highest {
-			best, highest = server, score
+	ns = newNamespace(s, strings.Clone(prefix))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.namespaces[prefix] == nil {
+		s.namespaces[ns.prefix] = ns
+	}
+	return s.namespaces[prefix]
+}
+
+// serversAt returns the one server that the store has for each address.
+func (s *Store) serversAt(addrs []string) []*server {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	servers := make([]*server, len(addrs))
+	for i, addr := range addrs {
+		if s.servers[addr] == nil {
+			s.servers[addr] = newServer(addr)
+			s.servers[addr].closed = s.ctx.Err() != nil
 		}
+		servers[i] = s.servers[addr]
 	}
-	return best
+	return servers
 }
 
 // Get implements [store.Store], in one round trip to each server.
 func (s *Store) Get(ctx context.Context, keys []string) ([][]byte, error) {
 	values := make([][]byte, len(keys))
-	err := s.eachServer(ctx, len(keys), func(i int) string { return keys[i] }, func(c *conn, indexes []int) error {
-		names := make([]string, len(indexes))
+	err := s.eachServer(ctx, keys, false, func(c viewConn, indexes []int) error {
+		wanted := make([]string, len(indexes))
 		for n, i := range indexes {
-			names[n] = itemKey(keys[i])
+			wanted[n] = keys[i]
 		}
-		items, err := c.gets(names)
-		for n, i := range indexes {
-			values[i] = items[names[n]].value
+		items, err := c.read(wanted)
+		for n, item := range items {
+			values[indexes[n]] = item.value
 		}
 		return err
 	})
@@ -99,36 +133,4 @@ func (s *Store) Get(ctx context.Context, keys []string) ([][]byte, error) {
 		return nil, err
 	}
 	return values, nil
-}
-
-// maxPipelined is the most keys that a server is sent before its replies are read. A cache's calls have fewer.
-const maxPipelined = 1024
-
-// eachServer sorts n keys by their servers, and runs use on a connection to each with the indexes of its keys.
-func (s *Store) eachServer(ctx context.Context, n int, keyOf func(int) string, use func(*conn, []int) error) error {
-	places := map[*server][]int{}
-	for i := range n {
-		server := s.serverOf(keyOf(i))
-		places[server] = append(places[server], i)
-	}
-	errs := make(chan error, len(places))
-	for server, indexes := range places {
-		call := func() error {
-			for chunk := range slices.Chunk(indexes, maxPipelined) {
-				if err := server.do(ctx, func(c *conn) error { return use(c, chunk) }); err != nil {
-					return err
-				}
-			}
-			return nil
-		}
-		if len(places) == 1 { // as a rule
-			return call()
-		}
-		go func() { errs <- call() }()
-	}
-	var first error
-	for range places {
-		first = cmp.Or(first, <-errs)
-	}
-	return first
 }

@@ -36,8 +36,11 @@ type write struct {
 // keys it has. Swaps that are forced, or expect no value, need only the second.
 func (s *Store) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, error) {
 	results := make([]store.Result, len(swaps))
-	keyOf := func(i int) string { return swaps[i].Key }
-	err := s.eachServer(ctx, len(swaps), keyOf, func(c *conn, indexes []int) error {
+	keys := make([]string, len(swaps))
+	for i, swap := range swaps {
+		keys[i] = swap.Key
+	}
+	err := s.eachServer(ctx, keys, true, func(c viewConn, indexes []int) error {
 		writes := make([]*write, len(indexes))
 		for n, i := range indexes {
 			writes[n] = &write{Swap: swaps[i], name: itemKey(swaps[i].Key), result: &results[i]}
@@ -51,13 +54,16 @@ func (s *Store) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, e
 }
 
 // swapAll settles the writes. One stays pending when another's came first, and the next round reads what that one left.
-func swapAll(c *conn, pending []*write) error {
+func swapAll(c viewConn, pending []*write) error {
 	settled := func(w *write) bool { return w.settled }
 	for len(pending) > 0 {
 		if err := compare(c, pending); err != nil {
 			return err
 		}
 		pending = slices.DeleteFunc(pending, settled)
+		if len(pending) == 0 {
+			return nil
+		}
 		commands, now := make([]command, len(pending)), time.Now()
 		for i, w := range pending {
 			commands[i] = w.next(now)
@@ -81,26 +87,27 @@ func (w *write) refuseSize() {
 }
 
 // compare reads the keys of the conditional writes, and settles those that need not be sent.
-func compare(c *conn, writes []*write) error {
-	var names []string
+func compare(c viewConn, writes []*write) error {
+	var keys []string
 	var readers []*write
 	for _, w := range writes {
 		optimistic := w.lastVerb == "" && len(w.Old) == 0 && len(w.Value) > 0
 		if len(w.Value) > maxValue {
 			w.refuseSize()
 		} else if !w.Force && !optimistic && w.last != full {
-			names, readers = append(names, w.name), append(readers, w)
+			keys = append(keys, w.Key)
+			readers = append(readers, w)
 		}
 	}
-	if len(names) == 0 {
+	if len(keys) == 0 {
 		return nil
 	}
-	items, err := c.gets(names)
+	items, err := c.read(keys)
 	if err != nil {
 		return err
 	}
-	for _, w := range readers {
-		w.seen = items[w.name]
+	for i, w := range readers {
+		w.seen = items[i]
 		switch held := store.Revision(w.seen.value); {
 		case !w.seen.found && len(w.Value) == 0:
 			w.settle(store.Result{Done: true})
