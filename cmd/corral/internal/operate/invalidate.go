@@ -8,6 +8,7 @@ import (
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/member"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/store"
 )
@@ -110,12 +111,33 @@ func (f *Fleet) remove(ctx context.Context, keys []string) {
 }
 
 // Clear deletes every value of the target. It changes nothing if the name of the lone cache or the group is not found.
-// The store has no list of a group's members, so any member's name is accepted.
+//
+// A member that is not found is cleared all the same, and then the error wraps [ErrNotFound]: its record may have been
+// evicted, and nodes of d7a5376 write none.
 func (f *Fleet) Clear(ctx context.Context) error {
 	if err := f.checkName(ctx); err != nil {
 		return err
 	}
-	return f.invalidate(ctx, protocol.Clear, []string{f.records.Cleared(f.records.Member)})
+	if err := f.invalidate(ctx, protocol.Clear, []string{f.records.Cleared(f.records.Member)}); err != nil {
+		return err
+	}
+	return f.checkMember(ctx)
+}
+
+// checkMember is for after a Clear.
+func (f *Fleet) checkMember(ctx context.Context) error {
+	if f.records.Member == "" {
+		return nil
+	}
+	records, err := f.read(ctx, []string{member.Key(f.target.names())})
+	if err != nil {
+		return fmt.Errorf("%v was cleared, but its name could not be checked: %w", f.target, err)
+	}
+	if len(records[0]) == 0 {
+		return fmt.Errorf("%v %w: no node has recorded a member of that name lately, so check --name "+
+			"(it was cleared all the same, in case its nodes run an older release)", f.target, ErrNotFound)
+	}
+	return nil
 }
 
 func (f *Fleet) checkName(ctx context.Context) error {
