@@ -29,8 +29,8 @@ type destination struct {
 	server *server
 }
 
-// eachServer sorts keys by their servers, and runs use on a connection to each with the indexes of its keys. It runs use
-// again for keys that were placed by a list which is no longer in force.
+// eachServer sorts keys by their servers, and runs use on a connection to each with the indexes of its keys. It runs
+// use again for keys that were placed by a list which is no longer in force.
 func (s *Store) eachServer(ctx context.Context, keys []string, writing bool, use func(viewConn, []int) error) error {
 	indexes := make([]int, len(keys))
 	for i := range indexes {

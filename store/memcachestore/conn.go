@@ -97,8 +97,8 @@ const (
 	full // the server may not evict, or has nothing of that size to evict
 )
 
-// noRoomReplies say that there is no room for an item, or for a later chunk of a large one. The server skips the rest of
-// the value, so the connection stays usable. Its other replies about memory, "reading request" and "writing get
+// noRoomReplies say that there is no room for an item, or for a later chunk of a large one. The server skips the rest
+// of the value, so the connection stays usable. Its other replies about memory, "reading request" and "writing get
 // response", are about the connection's own buffers, and fail the call.
 var noRoomReplies = []string{"SERVER_ERROR out of memory storing object", "SERVER_ERROR Out of memory during read"}
 

@@ -59,8 +59,8 @@ func (h *history) changing() bool {
 	return len(h.Lists) > 1 && !slices.Equal(h.Lists[0], h.Lists[1])
 }
 
-// contradicts reports whether other, which is no later, is not a part of h's past. Two sets of processes have then placed
-// keys without knowing of each other.
+// contradicts reports whether other, which is no later, is not a part of h's past. Two sets of processes have then
+// placed keys without knowing of each other.
 func (h *history) contradicts(other *history) bool {
 	if other.Version == h.Version {
 		return other.id != h.id

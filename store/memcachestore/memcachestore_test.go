@@ -241,3 +241,20 @@ func TestAServerThatFillsDuringALargeValueRefusesItAndKeepsTheConnection(t *test
 		t.Errorf("an urgent swap gave the refusal %v, and left %q with error %v", refused, values, err)
 	}
 }
+
+func TestAServerThatHasNoRoomForALabelIsStillRead(t *testing.T) {
+	t.Parallel()
+	s := open(t, testserver.Memcached(t, "-M", "-m", "2", "-n", "400").Addr) // -n gives all small items one size
+	var swaps []store.Swap
+	for i := range 10_000 {
+		swaps = append(swaps, write(fmt.Sprint("corral:filler:", i), nil, 20))
+	}
+	_, err := s.Swap(t.Context(), swaps)
+	testserver.Must(t, err)
+
+	if result := swap(t, s, write("corral:new:k", nil, 20)); result.Refused == nil {
+		t.Errorf("a swap gave %+v, want a refusal", result)
+	}
+	_, err = s.Get(t.Context(), []string{"corral:new:k"})
+	testserver.Must(t, err)
+}

@@ -19,8 +19,8 @@ import (
 // was given it is at work, and then another process puts its own in force. Three rules make that safe:
 //
 //   - A process uses a list only after it has labelled the servers of that list, and of the one before.
-//   - Each call reads its server's label after its own keys, in the same round trip. If that is not the label it expects,
-//     the call is made again by the list in force.
+//   - Each call reads its server's label after its own keys, in the same round trip. If that is not the label it
+//     expects, the call is made again by the list in force.
 //   - An item counts only if its key has stayed on that server under every list since the item was written.
 //
 // A server that cannot be labelled does not stop a process which reaches it from using the old list. So a process also
@@ -34,7 +34,8 @@ const (
 	lapseAfter = 5 * time.Second
 )
 
-// A namespace is the keys of one cache or group. Each has its own list, so services that share some servers need not agree.
+// A namespace is the keys of one cache or group. Each has its own list, so services that share some servers need not
+// agree.
 type namespace struct {
 	store     *Store
 	prefix    string
@@ -66,8 +67,8 @@ func (ns *namespace) historyName(id uint64) string {
 	return itemKey(fmt.Sprintf("%sservers:%016x", ns.prefix, id))
 }
 
-// currentView returns a view that a call may use. It waits for a survey only if the namespace has been idle, or if it is
-// written to for the first time.
+// currentView returns a view that a call may use. It waits for a survey only if the namespace has been idle, or if it
+// is written to for the first time.
 func (ns *namespace) currentView(ctx context.Context, writing bool) (*view, error) {
 	now := ns.store.now()
 	for {

@@ -257,7 +257,8 @@ func (s *survey) readLabels() error {
 	return nil
 }
 
-// writeLabels labels the servers whose labels have not changed since they were read. The next round shows which those were.
+// writeLabels labels the servers whose labels have not changed since they were read. The next round shows which those
+// were.
 func (s *survey) writeLabels(servers []*server, h *history, beat uint64) {
 	s.histories[h.id] = h
 	answers, _ := s.ask(servers, s.labelWriter(h, beat))

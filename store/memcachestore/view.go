@@ -73,7 +73,8 @@ func (s *Store) route(listed, alias *server) *server {
 	return listed
 }
 
-// single reports whether the store has one server, and uses no other. A survey then learns nothing that a call does not.
+// single reports whether the store has one server, and uses no other. A survey then learns nothing that a call does
+// not.
 func (v *view) single() bool {
 	s := v.ns.store
 	return len(s.own) == 1 && len(v.lists[0]) == 1 && s.route(v.lists[0][0], v.alias) == s.own[0]
@@ -109,7 +110,8 @@ func (v *view) counts(key string, version uint32) bool {
 	return true
 }
 
-// A viewConn is a connection that reads and writes by a view. A call that finds the server on another gives errOtherList.
+// A viewConn is a connection that reads and writes by a view. A call that finds the server on another gives
+// errOtherList.
 type viewConn struct {
 	conn   *conn
 	view   *view

@@ -99,8 +99,8 @@ func (s *Store) read(
 	return values, 0, nil
 }
 
-// plan appends the commands that read n keys. If GETEX or DEL is in use it comes first, since go-redis drops a connection
-// to a replica only for the error of a pipeline's first command.
+// plan appends the commands that read n keys. If GETEX or DEL is in use it comes first, since go-redis drops a
+// connection to a replica only for the error of a pipeline's first command.
 func plan(steps []step, n int, limits []int, use commandSet) []step {
 	limited := func(i int) bool { return use&getrange != 0 && limits != nil && limits[i] > 0 }
 	if use&(getex|del) == del {

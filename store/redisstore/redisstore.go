@@ -37,8 +37,8 @@ var (
 
 // New returns a store on client, without waiting for a server. The client stays the caller's to close.
 //
-// Reads go to primaries, even if a Cluster client routes others to replicas. A [redis.Ring] has no pushes, and the keys of
-// a shard that is down do not move.
+// Reads go to primaries, even if a Cluster client routes others to replicas. A [redis.Ring] has no pushes, and the keys
+// of a shard that is down do not move.
 func New(client redis.UniversalClient) *Store {
 	s := &Store{client: client, layout: layoutOf(client)}
 	s.hub.client = client

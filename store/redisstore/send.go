@@ -13,8 +13,8 @@ import (
 // go-redis drops one each time that it is told READONLY, but pauses between tries and gives up after a few. So the
 // first try is made without its retries, and is repeated at once until the pools have no old connection left.
 //
-// An old primary that has not been told of the failover answers NOREPLICAS, and go-redis keeps those connections. So the
-// store drops them itself.
+// An old primary that has not been told of the failover answers NOREPLICAS, and go-redis keeps those connections. So
+// the store drops them itself.
 func (s *Store) send(ctx context.Context, cmds []redis.Cmder) error {
 	if !s.layout.single {
 		return s.pipeline(ctx, cmds)

@@ -75,47 +75,81 @@ func TestInvalidationsHoldWhileADeployChangesTheMemcachedServers(t *testing.T) {
 		tags = append(tags, strconv.Itoa(key))
 	}
 	type node = *corral.Cache[int, row]
-	invalidations := map[string]func(context.Context, node) error{
-		"Delete":     func(ctx context.Context, c node) error { return c.Delete(ctx, keys...) },
-		"DeleteTags": func(ctx context.Context, c node) error { return c.DeleteTags(ctx, tags...) },
-		"Clear":      func(ctx context.Context, c node) error { return c.Clear(ctx) },
+	invalidations := []func(context.Context, node) error{
+		func(ctx context.Context, c node) error { return c.Delete(ctx, keys...) },
+		func(ctx context.Context, c node) error { return c.DeleteTags(ctx, tags...) },
+		func(ctx context.Context, c node) error { return c.Clear(ctx) },
 	}
 	for change, lists := range map[string][2][]int{
 		"add":     {{0}, {0, 1}},
 		"remove":  {{0, 1, 2}, {0}},
 		"replace": {{0, 1}, {0, 2}},
 	} {
-		for name, invalidate := range invalidations {
-			t.Run(change+"/"+name, func(t *testing.T) {
-				pool := testserver.MemcachedPool(t, 3)
-				start := func(list []int) *fleet {
-					var addrs []string
-					for _, i := range list {
-						addrs = append(addrs, pool.Servers[i].Addr)
-					}
-					return newFleet(t, onMemcached(t, addrs...), opts)
+		t.Run(change, func(t *testing.T) {
+			pool := testserver.MemcachedPool(t, 3)
+			start := func(list []int) *fleet {
+				var addrs []string
+				for _, i := range list {
+					addrs = append(addrs, pool.Servers[i].Addr)
 				}
-				before := start(lists[0])
-				before.behave(0, false)
-				before.wantNoOldValues(before.nodes[0], keys, 0)
-				after := start(lists[1])
-				after.origin = before.origin
-				after.wantNoOldValues(after.nodes[0], keys, 0)
+				return newFleet(t, onMemcached(t, addrs...), opts)
+			}
+			before := start(lists[0])
+			before.behave(0, false)
+			before.wantNoOldValues(before.nodes[0], keys, 0)
+			after := start(lists[1])
+			after.origin = before.origin
+			after.wantNoOldValues(after.nodes[0], keys, 0)
 
+			for i, invalidate := range invalidations {
 				// Each reader is new, so that it need not wait to hear of a Clear.
 				version := before.write()
 				must(t, invalidate(t.Context(), after.nodes[0]))
-				before.wantNoOldValues(before.nodes[1], keys, version)
-				after.wantNoOldValues(after.nodes[1], keys, version)
+				before.wantNoOldValues(before.nodes[1+i], keys, version)
+				after.wantNoOldValues(after.nodes[1+i], keys, version)
 
 				version = before.write()
 				must(t, invalidate(t.Context(), before.nodes[0]))
-				after.wantNoOldValues(after.nodes[2], keys, version)
-
-				if loads := before.used().loads; loads != 3*len(keys) {
-					t.Errorf("%d loads, want %d: the old and the new nodes should share theirs", loads, 3*len(keys))
-				}
-			})
-		}
+				after.wantNoOldValues(after.nodes[4+i], keys, version)
+			}
+			if loads := before.used().loads; loads != 7*len(keys) {
+				t.Errorf("%d loads, want %d: the old and the new nodes should share theirs", loads, 7*len(keys))
+			}
+		})
 	}
+}
+
+// This takes over 15 s, since a list stays in force for 5 s after its last use.
+func TestRollbackOfADeployThatAddedAMemcachedServerBringsNothingBack(t *testing.T) {
+	testserver.Long(t)
+	t.Parallel()
+	pool := testserver.MemcachedPool(t, 3)
+	keys := keysUpTo(40)
+	first := newFleet(t, onMemcached(t, pool.Addrs()[:2]...), options{TTL: time.Hour})
+	first.warm(keys)
+	for _, node := range first.nodes {
+		must(t, node.Close())
+	}
+
+	added := newFleet(t, onMemcached(t, pool.Addrs()...), options{TTL: time.Hour})
+	added.origin = first.origin
+	testserver.Await(t, "the new server to be used", func() bool {
+		added.wantNoOldValues(added.nodes[0], keys, 0)
+		return added.used().loads > 0
+	})
+	version := added.write()
+	must(t, added.nodes[0].Delete(t.Context(), keys...))
+	added.warm(keys)
+	for _, node := range added.nodes {
+		must(t, node.Close())
+	}
+
+	pool.Servers[2].Kill()
+	back := newFleet(t, onMemcached(t, pool.Addrs()[:2]...), options{TTL: time.Hour})
+	back.origin = first.origin
+	testserver.Await(t, "the dead server to be given up", func() bool {
+		back.wantNoOldValues(back.nodes[0], keys, version)
+		return back.storeIsUp()
+	})
+	back.wantNoOldValues(back.nodes[1], keys, version)
 }
