@@ -10,6 +10,7 @@ package redisstore
 
 import (
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/redis/go-redis/v9"
@@ -25,6 +26,8 @@ type Store struct {
 
 	lacking    atomic.Pointer[lack] // the optional commands that the server turned down lately, or nil
 	scriptSent atomic.Bool          // until then, naming the script by its hash would likely waste a round trip
+
+	redialFailed atomic.Pointer[time.Time] // when new connections last got NOREPLICAS too, or nil
 }
 
 var (
@@ -34,7 +37,8 @@ var (
 
 // New returns a store on client, without waiting for a server. The client stays the caller's to close.
 //
-// Reads go to primaries, even if a Cluster client routes others to replicas. A [redis.Ring] has no pushes.
+// Reads go to primaries, even if a Cluster client routes others to replicas. A [redis.Ring] has no pushes, and the keys
+// of a shard that is down do not move.
 func New(client redis.UniversalClient) *Store {
 	s := &Store{client: client, layout: layoutOf(client)}
 	s.hub.client = client
