@@ -176,7 +176,7 @@ func (n *Node) Set(ctx context.Context, user any, value Boxed) error {
 	began := n.clock.Tick()
 	offset := n.clock.Offset()
 	d.date(record.NewID(), offset.Unix(n.clock.Now()), delta, n.cfg.LeaseTTL)
-	n.store.Start()
+	n.useStore()
 	err = n.store.Set(ctx, k.name, &d.Value)
 
 	n.mu.Lock()

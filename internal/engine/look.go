@@ -63,7 +63,7 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 			cases[i].Records = set.Add(s.held.stored.dependencies, i == len(seen)-1)
 		}
 	}
-	n.store.Start()
+	n.useStore()
 	reading := n.store.BeginReading()
 	endTurn := n.readInTurn(ctx, seen, set.Items)
 	defer endTurn()

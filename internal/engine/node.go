@@ -16,6 +16,7 @@ import (
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/member"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/quiet"
 	"github.com/corral/corral/internal/record"
@@ -28,9 +29,10 @@ type Node struct {
 	group     *Group
 	names     record.Names
 	store     *protocol.Namespace
-	plain     *details     // shared by the copies that need no more; nil with a store or KeepWarm
-	ownLoader *boundLoader // that of Config.Loader
-	class     *limit.Class // nil without a Limiter
+	plain     *details         // shared by the copies that need no more; nil with a store or KeepWarm
+	ownLoader *boundLoader     // that of Config.Loader
+	class     *limit.Class     // nil without a Limiter
+	recorder  *member.Recorder // nil unless it is a member of a group with a store
 	log       *quiet.Logger
 	notFound  error           // what callers get for a key that the origin does not have
 	ctx       context.Context // ends at Close
@@ -109,6 +111,10 @@ func (n *Node) start() {
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.wg.Go(n.maintain)
+	if n.names.Group && n.store.HasStore() {
+		n.recorder = member.NewRecorder(n.names, n.cfg.TTL+max(n.cfg.StaleFor, n.cfg.StaleIfError))
+		n.wg.Go(func() { n.store.RecordMember(n.ctx, n.recorder) })
+	}
 	if n.cfg.KeepWarm > 0 {
 		n.warmer.wake = protocol.NewSignal()
 		n.wg.Go(n.keepWarm)
@@ -135,6 +141,12 @@ func (n *Node) Close() (err error) {
 	n.cfg.Table.Clear()
 	n.log.Close()
 	return err
+}
+
+// useStore is called before the node reads a value from the store, or sets one.
+func (n *Node) useStore() {
+	n.store.Start()
+	n.recorder.Used()
 }
 
 // Closed reports whether Close has been called.

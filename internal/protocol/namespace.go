@@ -14,6 +14,7 @@ import (
 
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/member"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 	"github.com/corral/corral/store"
@@ -172,6 +173,9 @@ func (ns *Namespace) Close() error {
 	}
 	return nil
 }
+
+// RecordMember runs a member's recorder until ctx ends.
+func (ns *Namespace) RecordMember(ctx context.Context, r *member.Recorder) { r.Run(ctx, ns.client) }
 
 // ReadsParts reports whether the store can read the first bytes of a record.
 func (ns *Namespace) ReadsParts() bool { return ns.client.ReadsParts() }

@@ -53,8 +53,12 @@ func TestAFreeSlotCostsOneRoundTripOn(t *testing.T) {
 				r := &oneRound{
 					Store: client, readAsked: make(chan struct{}), wrote: make(chan struct{}), over: make(chan struct{}),
 				}
+				// The first write under a name also records the list of Memcached servers.
+				name := rand.Text()
+				_, err := client.Swap(t.Context(), []store.Swap{{Key: "corral:" + name + ":first", Force: true}})
+				must(t, err)
 				limiter, err := corral.NewFleetLimiter(
-					corral.LimiterOptions{Name: rand.Text(), Store: r, StoreTimeout: time.Minute, Logger: discard})
+					corral.LimiterOptions{Name: name, Store: r, StoreTimeout: time.Minute, Logger: discard})
 				must(t, err)
 				defer limiter.Close()
 				defer close(r.over)

@@ -22,7 +22,7 @@ func (s *sim) outlivesLag(read *call, l *load) bool {
 	if read.result.Stale || read.verb == getMany {
 		until += l.end.at - l.start.at
 	}
-	return mustBeCut && read.start.at > until
+	return mustBeCut && read.start.at > max(until, l.end.at)
 }
 
 func (s *sim) startsLag(c *call, b basis) bool { return !c.verb.reads() && s.covers(c, b.key, b.tags) }
