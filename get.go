@@ -27,7 +27,11 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context,
 	if ok {
 		return c.values.forCaller(e.Value())
 	}
-	misses := []engine.Miss{{Key: key, Copy: e, Draw: draw}}
+	seen, ok := c.node.StoreHit(ctx, e)
+	if ok {
+		return c.values.forCaller(e.Value())
+	}
+	misses := []engine.Miss{{Key: key, Copy: e, Draw: draw, Seen: seen}}
 	return c.valueOf(c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])
 }
 
@@ -36,7 +40,7 @@ func (c *Cache[K, V]) Fetch(ctx context.Context, key K, load func(context.Contex
 	e := c.table.get(key)
 	now, draw, ok := c.node.Hit(ctx, e)
 	if ok {
-		return c.resultOf(c.node.Result(e, engine.HitOutcome(e), now))
+		return c.resultOf(c.node.Result(e, c.node.HitOutcome(), now))
 	}
 	misses := []engine.Miss{{Key: key, Copy: e, Draw: draw}}
 	return c.resultOf(c.node.Read(ctx, misses, loadOne[K, V](load).orOwn())[0])

@@ -20,6 +20,9 @@ type Dependency struct {
 	Includes clock.Tick
 }
 
+// Latest returns the tick of the last change to anything.
+func (l *Log) Latest() clock.Tick { return l.latest.Load() }
+
 // Quiet reports whether the log has nothing at all to say of a value since a tick. It is what a hit asks, so it returns
 // at once if nothing has changed anywhere, or not since it was last asked.
 func (l *Log) Quiet(w *Watch, since clock.Tick) bool {

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"math"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/corral/corral/internal/changes"
@@ -14,7 +16,9 @@ import (
 // A Copy is what a node holds of a key: a near copy of the store's value or, without a store, the only one. Once shared
 // it is immutable, but for its atomic fields.
 type Copy struct {
-	policy.Life
+	Loaded, Stale clock.Time // as in policy.Life
+	deltaMicros   uint32     // its Delta, in half a word so that the next field costs a copy nothing
+	ordinary      bool       // see isYoung
 	*details
 
 	// confirmed is a tick from before the copy was last known to be right: before the store call that found it, or
@@ -86,7 +90,9 @@ func (c *Copy) Size() int {
 // a new life.
 func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 	c := n.cfg.Types.NewCopy(d.value)
-	c.Life = policy.Life{Loaded: offset.Time(d.At), Stale: offset.Time(d.FreshUntil()), Delta: d.Delta}
+	c.Loaded = offset.Time(d.At)
+	c.Stale = offset.Time(d.FreshUntil())
+	c.deltaMicros = uint32(min(d.Delta.Microseconds(), math.MaxUint32))
 	status := policy.Status{
 		Content: contentOf(&d.Value), Expired: d.ExpiredAt != 0, Provisional: d.Provisional,
 		StaleFor: d.StaleFor, StaleIfError: d.StaleIfError, KeepFor: d.KeepFor,
@@ -94,6 +100,7 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 	if status.Expired {
 		c.Stale = min(c.Stale, n.clock.Now()) // even if the clock that marked it is ahead
 	}
+	c.ordinary = status.Content == policy.Found && !status.Expired && n.cfg.KeepWarm == 0 && n.cfg.Strategy.SparesFirstHalf()
 	isPlain := d.size == 0 && !d.HasDependencies() && d.FreshBy == 0 && d.EndsBy == 0 && !d.refreshed && !d.unkept
 	if isPlain && n.plain != nil && status == n.plain.Status {
 		c.details = n.plain
@@ -147,7 +154,9 @@ func contentOf(v *record.Value) policy.Content {
 // clone returns a copy whose details may be changed.
 func (n *Node) clone(c *Copy) *Copy {
 	clone := n.cfg.Types.NewCopy(c.Value())
-	clone.Life = c.Life
+	clone.Loaded = c.Loaded
+	clone.Stale = c.Stale
+	clone.deltaMicros = c.deltaMicros
 	clone.details = new(*c.details)
 	clone.confirmed.Raise(c.confirmed.Load())
 	return clone
@@ -171,8 +180,11 @@ func (c *Copy) state() policy.State {
 	if c == nil {
 		return policy.State{}
 	}
-	return policy.State{Life: c.Life, Status: &c.Status}
+	return policy.State{Life: policy.Life{Loaded: c.Loaded, Stale: c.Stale, Delta: c.delta()}, Status: &c.Status}
 }
+
+// delta returns how long the copy's load took.
+func (c *Copy) delta() time.Duration { return time.Duration(c.deltaMicros) * time.Microsecond }
 
 // isPrivate and sameAs take a nil copy too.
 func (c *Copy) isPrivate() bool { return c != nil && c.stored != nil && c.stored.private }

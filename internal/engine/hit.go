@@ -5,21 +5,26 @@ import (
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/random"
+	"github.com/corral/corral/internal/storeclient"
 )
 
 // Hit is the fast path of a read: it reports whether c is a fresh value that can be served with nothing more to do. If
 // not, the caller goes on to [Node.Read] with draw, which is XFetch's random number or 0 if none has been drawn.
 func (n *Node) Hit(ctx context.Context, c *Copy) (now clock.Time, draw float64, ok bool) {
-	if c == nil || c.Content != policy.Found || c.stored != nil && n.cfg.NearTTL == 0 || n.Closed() {
+	if c == nil || n.trustFor == 0 || n.Closed() || n.group.loading.Load() > 0 && n.outerOf(ctx) != nil {
 		return 0, 0, false
 	}
-	if n.group.loading.Load() > 0 && n.outerOf(ctx) != nil {
-		return 0, 0, false // the read names a source
-	}
 	now = n.clock.Now()
+	confirmed := c.confirmed.Load()
+	if c.isYoung(now) && now.Sub(confirmed.Time()) < n.trustFor/2 && n.changes.Latest() <= confirmed {
+		n.counts.Reads.Add(uint8(n.HitOutcome()))
+		return now, 0, true
+	}
+
 	state := c.state()
-	if state.Use(now) != policy.AsFresh || !n.trusts(c, now) {
+	if c.Content != policy.Found || state.Use(now) != policy.AsFresh || !n.trusts(c, now) {
 		return 0, 0, false
 	}
 	if n.cfg.Strategy.MayBeDue(state, now) {
@@ -31,18 +36,47 @@ func (n *Node) Hit(ctx context.Context, c *Copy) (now clock.Time, draw float64, 
 	if c.warm != nil {
 		n.noteRead(c, now)
 	}
-	n.counts.Reads.Add(uint8(HitOutcome(c)))
+	n.counts.Reads.Add(uint8(n.HitOutcome()))
 	return now, 0, true
 }
+
+// isYoung reports whether c is an ordinary value in the first half of its life, which no strategy refreshes. That is
+// most hits, and it spares them a trip to memory for the details.
+func (c *Copy) isYoung(now clock.Time) bool { return c.ordinary && now-c.Loaded < c.Stale-now }
 
 func newDraw() float64 { return 1 - random.Float64() }
 
 // HitOutcome is the outcome of a fresh value from the node's own memory.
-func HitOutcome(c *Copy) Outcome {
-	if c.stored == nil {
+func (n *Node) HitOutcome() Outcome {
+	if n.trustFor == forever {
 		return Hit
 	}
 	return NearHit
+}
+
+// StoreHit is the fast path of a read that has to ask the store: a look at one key, for a copy that has no tags or
+// sources, that allocates nothing. It reports whether c can be served. If not, the caller goes on to [Node.Read] with
+// seen, which is nil unless there has been a look.
+func (n *Node) StoreHit(ctx context.Context, c *Copy) (seen *Seen, ok bool) {
+	if c == nil || n.trustFor != 0 || c.Content != policy.Found || c.stored.revision == "" || c.meta.HasDependencies() {
+		return nil, false
+	}
+	if c.stored.large != nil || n.cfg.HugeValues || n.outerOf(ctx) != nil {
+		return nil, false
+	}
+	n.useStore()
+	reading := n.store.BeginReading()
+	s := snapshot{key: c.stored.key, held: c, item: storeclient.Item{Key: c.stored.key.name}, at: reading.At}
+	n.store.Read(ctx, &s.item)
+	if s.item.Err == nil && s.matches(c) {
+		cases := [1]protocol.Case{{Key: s.key.name, Value: c.meta, LoadedAt: c.loadedAt}}
+		n.store.Gather(ctx, &reading, cases[:])
+		if s.confirm(c, n.store.Judge(&cases[0], &reading)) && c.isYoung(n.clock.Now()) && !n.Closed() {
+			n.counts.Reads.Add(uint8(Hit))
+			return nil, true
+		}
+	}
+	return (*Seen)(&n.resolve(ctx, []snapshot{s}, make([]protocol.Case, 1), reading)[0]), false
 }
 
 // trusts reports whether c may be used as it is, without a look.

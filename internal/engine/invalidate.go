@@ -171,7 +171,7 @@ func (n *Node) Set(ctx context.Context, user any, value Boxed) error {
 	// The next refresh is timed by the last load, which Set does not change.
 	var delta time.Duration
 	if c := n.cfg.Table.Get(user); c != nil {
-		delta = c.Delta
+		delta = c.delta()
 	}
 	began := n.clock.Tick()
 	offset := n.clock.Offset()

@@ -9,8 +9,10 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
@@ -21,6 +23,8 @@ import (
 	"github.com/corral/corral/internal/quiet"
 	"github.com/corral/corral/internal/record"
 )
+
+const forever time.Duration = math.MaxInt64
 
 // A Node is a corral.Cache without its types.
 type Node struct {
@@ -35,6 +39,7 @@ type Node struct {
 	recorder  *member.Recorder // nil unless it is a member of a group with a store
 	log       *quiet.Logger
 	notFound  error           // what callers get for a key that the origin does not have
+	trustFor  time.Duration   // a copy, without a look: NearTTL, or forever without a store
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 
@@ -75,6 +80,7 @@ func New(cfg Config) *Node {
 		ownLoader:   &boundLoader{cfg.Loader, context.Background()},
 		log:         log,
 		notFound:    notFoundFor(cfg.NotFound),
+		trustFor:    cfg.NearTTL,
 		clock:       g.store.Clock,
 		changes:     g.store.Changes,
 		mu:          &g.mu,
@@ -89,6 +95,9 @@ func New(cfg Config) *Node {
 		n.names = g.names.OfMember(cfg.Name)
 	}
 	n.cleared = n.changes.Track(changes.NameOf(n.names.Cleared(n.names.Member)))
+	if cfg.Store == nil {
+		n.trustFor = forever
+	}
 	if cfg.Store == nil && cfg.KeepWarm == 0 {
 		status := policy.Status{Content: policy.Found, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError}
 		n.plain = &details{Status: status, watch: &changes.Watch{Cache: n.cleared}, meta: &record.Value{}}

@@ -32,7 +32,7 @@ func (n *Node) inDoubt(s *snapshot, now clock.Time) bool {
 		since = max(since, s.held.Loaded)
 	}
 	outage, _ := storeclient.DownFor(s.item.Err)
-	return now.Sub(since) >= policy.TrustFor(s.held.Delta, n.cfg.NearTTL, outage)
+	return now.Sub(since) >= policy.TrustFor(s.held.delta(), n.cfg.NearTTL, outage)
 }
 
 // reloadPatience returns how long reads wait for the reloads of their copies, or 0 if none does. It leaves them the
@@ -42,7 +42,7 @@ func reloadPatience(ctx context.Context, reads []*read) time.Duration {
 	if i < 0 {
 		return 0
 	}
-	patience := policy.TrustFor(reads[i].seen.held.Delta, 0, 0)
+	patience := policy.TrustFor(reads[i].seen.held.delta(), 0, 0)
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, max(time.Until(deadline)*3/4, 1))
 	}

@@ -14,12 +14,16 @@ import (
 	"github.com/corral/corral/internal/storeclient"
 )
 
-// A Miss is a key for which [Node.Hit] was not enough, with what that was given and returned.
+// A Miss is a key for which [Node.Hit] and [Node.StoreHit] were not enough, with what they were given and returned.
 type Miss struct {
 	Key  any
 	Copy *Copy
 	Draw float64
+	Seen *Seen
 }
+
+// Seen is a look that a read has made already.
+type Seen snapshot
 
 // A Result is corral.Result, with its error.
 type Result struct {
@@ -96,6 +100,9 @@ func newReads(misses []Miss) (reads []*read, results []Result) {
 
 func (r *read) begin(m Miss, result *Result) *read {
 	r.seen = snapshot{key: key{user: m.Key}, held: m.Copy}
+	if m.Seen != nil {
+		r.seen = snapshot(*m.Seen)
+	}
 	r.draw = cmp.Or(m.Draw, newDraw())
 	r.result = result
 	return r
@@ -226,6 +233,9 @@ const (
 // prepare names the read's key, or fails the read, and says what look it needs.
 func (n *Node) prepare(r *read, mayJoin bool, now clock.Time) lookNeed {
 	s := &r.seen
+	if s.at != 0 {
+		return noLook // StoreHit has made it
+	}
 	if s.held == nil && mayJoin && r.refresh == nil {
 		if f := n.coldFlight(s.key.user); f != nil {
 			s.key = f.key
@@ -240,7 +250,7 @@ func (n *Node) prepare(r *read, mayJoin bool, now clock.Time) lookNeed {
 	}
 	// A source must be confirmed after the outer load began, or it could have been invalidated unseen before.
 	mustConfirm := r.refresh != nil || r.forLoader && !mutant.Without(mutant.ConfirmedSources)
-	if mustConfirm || s.held == nil || s.held.stored != nil && n.cfg.NearTTL == 0 {
+	if mustConfirm || s.held == nil || n.trustFor == 0 {
 		return fullLook
 	}
 	switch action := n.cfg.Strategy.Decide(s.held.state(), now, n.cfg.Beta, r.draw); {
@@ -257,7 +267,7 @@ func (n *Node) prepare(r *read, mayJoin bool, now clock.Time) lookNeed {
 // resultOf returns the copy that the read saw as its result.
 func (n *Node) resultOf(r *read, now clock.Time) Result {
 	c := r.seen.held
-	outcome := HitOutcome(c)
+	outcome := n.HitOutcome()
 	switch fresh := c.state().Use(now) == policy.AsFresh && !r.inDoubt; {
 	case r.waited && fresh:
 		outcome = Shared

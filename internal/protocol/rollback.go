@@ -229,7 +229,7 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 	keptRecent := false
 	for i, w := range all {
 		now, exists := witnessOf(w.op, items[1+i])
-		undone := exists && (now.left.gen != w.left.gen || now.left.n < w.left.n)
+		undone := exists && now.precedes(w)
 		if undone {
 			ns.sendAgain(w.invalidation)
 		}

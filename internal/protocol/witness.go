@@ -34,6 +34,14 @@ func witnessOf(op Op, item *storeclient.Item) (_ witness, exists bool) {
 	return witness{inv, position{n: uint64(e.InvalidatedAt)}, e.InvalidatedAt}, e.Era != 0
 }
 
+// precedes reports whether w is from an earlier state of a record than other.
+func (w witness) precedes(other witness) bool {
+	if w.left.gen != other.left.gen {
+		return w.at < other.at // a tag's record keeps its time when it moves to a new generation
+	}
+	return w.left.n < other.left.n
+}
+
 // item returns the read that shows what has become of the witness.
 func (w witness) item() *storeclient.Item {
 	if w.op.onEntry() {

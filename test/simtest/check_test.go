@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/corral/corral"
@@ -217,7 +218,8 @@ func (s *sim) mayBeGone(a, b *load) bool {
 func (s *sim) builtAcrossHeads(l *load) bool {
 	return slices.ContainsFunc(s.sourcesOf(l), func(b basis) bool {
 		return slices.ContainsFunc(s.upsets, func(u upset) bool {
-			return u.what == "evicted" && u.record == s.names.Head && b.began.at <= u.from && u.from <= l.start.at
+			lost := u.what == "evicted" || strings.HasPrefix(u.what, "rolled back")
+			return lost && u.record == s.names.Head && b.began.at <= u.from && u.from <= l.start.at
 		})
 	})
 }

@@ -101,6 +101,9 @@ func (s *sim) run() {
 	} else {
 		s.readEverything(settle)
 	}
+	if s.plan.Group && s.plan.Refresh > 0 {
+		time.Sleep(100 * ms) // the loaders of those reads call Refresh too
+	}
 	for _, n := range s.seats {
 		if stats := n.caches[0].Stats(); stats.StoreDown || stats.OwedInvalidations > 0 {
 			s.breaks(8, "%v has not recovered: down=%t, owes %d", n, stats.StoreDown, stats.OwedInvalidations)

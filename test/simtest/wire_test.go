@@ -178,9 +178,20 @@ func (w *wire) swap(swap store.Swap) store.Result {
 			s.upset("made anew", swap.Key, 0)
 		}
 	case !result.Done || swap.Topic == "" || s.ofLimiter(swap.Key):
-	case swap.Message[0] != loadEnded:
+	default:
+		w.noteCommit(swap)
+	}
+	return result
+}
+
+// noteCommit records the upsets of an invalidation, or of the end of a load. A Refresh is both.
+func (w *wire) noteCommit(swap store.Swap) {
+	s := w.sim
+	if swap.Message[0] != loadEnded {
 		// An invalidation counts when it lands, which may be long after its call has returned.
 		s.upset("invalidated", swap.Key, noticeDelay)
+	}
+	switch {
 	case (s.plan.Tags != "" || s.plan.Group) && w.failed(0, s.elapsed()) > 1 && marksUnkept(swap):
 		// A node that cannot reach a value's tags or sources cannot keep the value.
 		s.upset("not kept", swap.Key, unkeptFor)
@@ -189,7 +200,6 @@ func (w *wire) swap(swap store.Swap) store.Result {
 		s.lapses = append(s.lapses, upset{what: "expires", record: swap.Key, from: s.elapsed() + swap.TTL})
 		s.mu.Unlock()
 	}
-	return result
 }
 
 func marksUnkept(swap store.Swap) bool {

@@ -54,7 +54,8 @@ const (
 
 // Decide is the whole policy of a read. draw is a random number in (0, 1]. A read draws once, however often it decides.
 func (st *Strategy) Decide(s State, now clock.Time, beta, draw float64) Action {
-	use, backingOff := s.Use(now), s.BackingOff(now)
+	use := s.Use(now)
+	backingOff := s.BackingOff(now)
 	switch servable := use >= AsStale || use == AfterFailure && now < s.FailingUntil; {
 	case !servable && backingOff:
 		return Refuse
@@ -68,6 +69,9 @@ func (st *Strategy) Decide(s State, now clock.Time, beta, draw float64) Action {
 	return Lead
 }
 
+// SparesFirstHalf reports whether the strategy never refreshes a value in the first half of its TTL.
+func (st *Strategy) SparesFirstHalf() bool { return st.early != asPublished }
+
 // MayBeDue reports whether a fresh value is to be refreshed now on some draw.
 func (st *Strategy) MayBeDue(s State, now clock.Time) bool {
 	return st.early != never && !s.Provisional && (st.early != bounded || s.Stale-now <= (s.Stale-s.Loaded)/2)
@@ -75,7 +79,8 @@ func (st *Strategy) MayBeDue(s State, now clock.Time) bool {
 
 // Due reports whether a fresh value is to be refreshed now.
 func (st *Strategy) Due(s State, now clock.Time, beta, draw float64) bool {
-	left, ttl := s.Stale.Sub(now), s.Stale.Sub(s.Loaded)
+	left := s.Stale.Sub(now)
+	ttl := s.Stale.Sub(s.Loaded)
 	switch {
 	case !st.MayBeDue(s, now):
 		return false
