@@ -38,7 +38,7 @@
 //  1. One load of a key runs at a time in the fleet, however slow it is.
 //  2. A caller whose node knows of a value that it may be served does not wait.
 //  3. No value is served past its TTL and StaleFor, or StaleIfError after a failure.
-//  4. Once Delete, DeleteTags or Set has returned nil, no later read gets a value whose load began before it.
+//  4. Once Delete, DeleteTags, Set or Refresh has returned nil, no later read gets a value whose load began before it.
 //  5. Each caller returns as soon as its own context ends, and a load that has begun goes on.
 //  6. Every load ends: a panic, a deadline or a loader that reads its own key becomes an error.
 //  7. A failing origin is retried once at once, and then with a back-off that the fleet shares.

@@ -52,7 +52,8 @@ type Options[K comparable, V any] struct {
 	BatchWindow time.Duration
 
 	// KeepWarm has a key that was read this recently refreshed before it expires, with no read to trigger that. It
-	// needs Load or LoadMany. A key that was not found, not kept or deleted is left alone until its next read.
+	// needs Load or LoadMany. A key that was not found, not kept or deleted, or whose source failed, is left alone until
+	// its next read.
 	KeepWarm time.Duration
 
 	// Strategy is Auto by default.
