@@ -52,7 +52,7 @@ func (n *Node) commitToStore(r *callResult, loads []keyLoad) {
 			n.log.Trouble("corral: the store would not keep a value, so this node holds it alone",
 				"key", kl.flight.key.user, "bytes", len(kl.draft.Data), "error", claim.Refused)
 		}
-		if claim.Held && (claim.Record.Err != nil || claim.Refused != nil) {
+		if claim.Held && claim.Record.Err != nil {
 			n.commitLocally(r, kl)
 			continue
 		}
@@ -64,6 +64,8 @@ func (n *Node) commitToStore(r *callResult, loads []keyLoad) {
 		case !claim.Held:
 			n.counts.RefusedCommits.Add(1)
 			n.finish(kl.flight, n.ownAnswer(r, kl))
+		case claim.Refused != nil:
+			n.keepPrivate(r, kl)
 		case claim.Result == nil && claim.Failed == nil:
 			n.finish(kl.flight, answer{err: kl.err, confirmed: clock.Last})
 		default:
@@ -104,9 +106,7 @@ func (n *Node) fillClaim(c *protocol.Claim, r *callResult, kl keyLoad, records p
 	}
 	c.Result = &d.Value
 	dependencies, err := records.Of(n.names.Dependencies(&d.Value))
-	if err == nil {
-		n.applyOriginLag(r, kl, n.invalidatedInStore(r, kl, dependencies[:len(d.Tags)]))
-	}
+	n.applyOriginLag(r, kl, n.invalidatedInStore(r, kl, dependencies[:len(d.Tags)]))
 	if d.unconfirmed {
 		err = errUnconfirmedSource
 	}
@@ -125,8 +125,8 @@ func (n *Node) finishStored(r *callResult, loads []keyLoad, records protocol.Tag
 		answers[i] = n.ownAnswer(r, kl)
 		written[i] = snapshot{key: kl.flight.key, held: kl.flight.seen.held, item: kl.claim.Record}
 		if own := answers[i].held; own != nil {
-			written[i].held = own // which spares decoding it again
-			cases[i].Records, _ = records.Of(own.stored.dependencies)
+			written[i].held = own                                     // which spares decoding it again
+			cases[i].Records, _ = records.Of(own.stored.dependencies) // which fillClaim has found no error in
 		}
 	}
 

@@ -10,7 +10,7 @@ import (
 )
 
 // commitLocally keeps a key's result in the node's own table, and finishes its flight. That is for a node without a
-// store, for one that has lost it, and for what the store would not take.
+// store, for one that has lost it, and for one whose store takes no writes.
 //
 // It holds the node's mutex, as a local invalidation does. So a Delete either comes before it and shows in the verdict,
 // or comes after it and finds the copy in the table.
@@ -21,11 +21,11 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	verdict := n.judgeFlight(f, kl.since)
 	unwanted := f.beaten || verdict.Deleted
 	refreshes := kl.draft != nil && kl.draft.refreshed && !unwanted
-	if kl.draft != nil {
+	if kl.draft != nil && kl.local {
 		n.applyOriginLag(r, kl, max(n.invalidatedInStore(r, kl, nil), n.invalidatedHere(f.key, kl.draft.Tags)))
-		if verdict.ExpiredAt != 0 {
-			kl.draft.Expire(kl.draft.At)
-		}
+	}
+	if kl.draft != nil && verdict.ExpiredAt != 0 {
+		kl.draft.Expire(kl.draft.At)
 	}
 	if refreshes {
 		n.beatEarlierLoads(f)
@@ -37,21 +37,31 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	standing := n.asKnownHere(kept)
 	if unwanted || kept != nil && standing == nil {
 		if refreshes {
-			n.hold(f.key, nil, nil) // what killed the result may have spared the value that it replaces
+			n.hold(f.key, nil, clock.Last) // what killed the result may have spared the value that it replaces
 		}
 		n.counts.RefusedCommits.Add(1)
 		n.finishLocked(f, own)
 		return
 	}
 	if kept != nil {
-		makePrivate(kept, kl)
-		n.hold(f.key, kept, nil)
+		n.makePrivate(kept, kl)
+		n.hold(f.key, kept, clock.Last)
 	}
 	// Callers who joined late go round again if there is a store, which may know better.
 	if kl.err != nil || kept.stored == nil && !standing.Expired {
 		own.confirmed = clock.Last
 	}
 	n.finishLocked(f, own)
+}
+
+// keepPrivate is commitLocally for a value whose mark the store has taken in its place. The fence has then held, and
+// the next look judges the rest.
+func (n *Node) keepPrivate(r *callResult, kl keyLoad) {
+	own := n.ownAnswer(r, kl)
+	kept := n.localCopy(r, kl, own)
+	n.makePrivate(kept, kl)
+	n.hold(kl.flight.key, kept, clock.Last)
+	n.finish(kl.flight, own)
 }
 
 // localCopy returns what the node is to hold after a key's load, or nil if that has changed nothing.
@@ -87,7 +97,7 @@ func (n *Node) localCopy(r *callResult, kl keyLoad, own answer) *Copy {
 
 // makePrivate lets a new copy outlast the next look, if the store is up and merely would not take it. What a node made
 // while the store was down is not trusted once it is back.
-func makePrivate(c *Copy, kl keyLoad) {
+func (n *Node) makePrivate(c *Copy, kl keyLoad) {
 	if c.stored == nil {
 		return
 	}
@@ -97,6 +107,6 @@ func makePrivate(c *Copy, kl keyLoad) {
 	hasFence := kl.claim.Fence.Era != 0 || errors.Is(err, storeclient.ErrRefused)
 	c.stored = &stored{
 		key: c.stored.key, dependencies: c.stored.dependencies,
-		fence: kl.claim.Fence, replaces: kl.claim.Replaces, private: hasFence && !wasDown,
+		fence: kl.claim.Fence, replaces: kl.claim.Replaces, private: hasFence && !wasDown, madeAt: n.clock.Tick(),
 	}
 }

@@ -69,6 +69,7 @@ type stored struct {
 	// no value but the one that the load was to replace.
 	private  bool
 	replaces uint64
+	madeAt   clock.Tick // a look from before then may have read the record before the load's claim
 
 	rechecking atomic.Bool // it is queued to be confirmed in the background
 }
@@ -220,13 +221,13 @@ func (n *Node) afterVerdict(c *Copy, v protocol.Verdict) *Copy {
 	return c
 }
 
-// hold makes c the key's copy. A c that is nil, or of no use, removes the copy. If c comes from a look, from is its
-// snapshot, and a copy stays that is newer than the look.
-func (n *Node) hold(k key, c *Copy, from *snapshot) {
+// hold makes c the key's copy. A c that is nil, or of no use, removes the copy. A copy stays that is newer than the
+// look which c comes from; lookedAt is clock.Last if there was none.
+func (n *Node) hold(k key, c *Copy, lookedAt clock.Tick) {
 	held := false
 	n.cfg.Table.Update(k.user, func(old *Copy) *Copy {
 		switch {
-		case old != nil && from != nil && (old.confirmed.Load() > from.at || old.isPrivate() && old != from.inTable):
+		case old != nil && old.confirmed.Load() > lookedAt || old.isPrivate() && old.stored.madeAt > lookedAt:
 			return old
 		case c == nil || c.Content == policy.Nothing && c.failure.Count == 0:
 			return nil

@@ -190,7 +190,7 @@ func (n *Node) Set(ctx context.Context, user any, value Boxed) error {
 	n.invalidateLocally(protocol.Delete, k)
 	if latest && (err == nil || errors.Is(err, storeclient.ErrDown)) {
 		c.confirmed.Raise(n.clock.Tick())
-		n.hold(k, c, nil)
+		n.hold(k, c, clock.Last)
 	}
 	return n.writeError(ctx, err)
 }

@@ -25,8 +25,7 @@ type snapshot struct {
 	lapsed  bool // at this look or an earlier one, the node's copy was past its TTL
 	whole   bool // the next look must read all of the record
 
-	parsed  *record.Entry // see record
-	inTable *Copy         // what the node's table had when the look chose a value to judge
+	parsed *record.Entry // see record
 }
 
 // record returns the key's record. It is parsed on demand, since most reads only compare revisions.
@@ -130,17 +129,18 @@ func (n *Node) chooseChangedValue(s *snapshot, c *protocol.Case) {
 	earlier := s.held
 	rec := s.record()
 	c.Value = rec.Value(n.cfg.Version)
-	s.inTable = n.cfg.Table.Peek(s.key.user)
-	if s.inTable.isPrivate() && s.inTable.standsFor(c.Value) {
-		s.held = s.inTable
+	if inTable := n.cfg.Table.Peek(s.key.user); inTable.isPrivate() && inTable.standsFor(c.Value) {
+		s.held = inTable
 	}
 
 	switch held := s.held; {
 	case held.isPrivate() && held.standsFor(c.Value):
 		c.Value = held.meta
 		c.Unstored = &protocol.Unstored{Was: held.stored.fence, Now: protocol.FenceOf(rec)}
-		c.Watch = held.watch
-		c.Since = held.confirmed.Load()
+		if !held.stored.fence.Era.Open() { // a record can come back to such an era, so the fence may miss a change
+			c.Watch = held.watch
+			c.Since = held.confirmed.Load()
+		}
 	case held == nil || c.Value == nil:
 	case c.Value.ID == held.meta.ID && c.Value.Displaced():
 		expiredAt := c.Value.ExpiredAt
@@ -191,7 +191,7 @@ func (n *Node) confirmPrivate(s *snapshot, verdict protocol.Verdict) {
 	if n.cfg.Strategy.Leases && failure.Count > 0 && failure.At >= s.held.meta.At && failure.At > s.held.failure.At {
 		failing := n.clone(s.held)
 		failing.setFailure(failure, n.failureTime(failure))
-		n.hold(s.key, failing, s)
+		n.hold(s.key, failing, s.at)
 		s.held = failing
 	}
 	s.held = n.afterVerdict(s.held, verdict)

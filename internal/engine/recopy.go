@@ -49,7 +49,7 @@ func (n *Node) recopy(s *snapshot, judged *protocol.Case, verdict protocol.Verdi
 		s.tie(c, verdict)
 	}
 	if c != nil || inTable != nil {
-		n.hold(s.key, c, s)
+		n.hold(s.key, c, s.at)
 	}
 	s.held = c
 	s.deleted = verdict.Deleted

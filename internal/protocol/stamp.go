@@ -31,15 +31,19 @@ func (ns *Namespace) ReadForStamp(ctx context.Context, tags []string, others ...
 // kill the value. A failure to make one here shows when the load is committed.
 func (ns *Namespace) Stamp(ctx context.Context, read StampRead, life time.Duration) (record.Head, error) {
 	ns.use()
-	noHead := read.head.Err == nil && len(ns.knownMarks()) == 0
+	noHead := read.head.Err == nil && record.ParseHead(read.head.Value).Gen == 0
 	ns.keepTags(ctx, read.tags, read.head, life)
 	head, err := ns.updateHead(ctx, read.head, life, nil)
-	if err != nil && noHead {
-		// There is no head, and its server takes none. Without a mark every value would count as cleared, also on other
-		// servers, so the node goes by the one that it has failed to write.
+	if err == nil || !noHead {
+		return head, err
+	}
+	// There is no head, and its server takes none. Without a mark every value would count as cleared, also on other
+	// servers, so a node that knows none goes by the one that it has failed to write.
+	if head.Cleared == 0 {
 		ns.learnClears(record.Marks{"": uint64(clock.Wall())}, false)
 		head = ns.rememberedHead()
 	}
+	head.Stamp = record.Stamp{Cleared: head.Cleared} // of no generation, as the store is
 	return head, err
 }
 

@@ -19,11 +19,9 @@ type TagRecords map[string]*storeclient.Item
 func (r TagRecords) Of(keys []string) (items []*storeclient.Item, err error) {
 	for _, key := range keys {
 		items = append(items, r[key])
-		if r[key].Err != nil {
-			return nil, r[key].Err
-		}
+		err = cmp.Or(err, r[key].Err)
 	}
-	return items, nil
+	return items, err
 }
 
 // EnsureTags sees to it that the head, and the tags with those keys, have records that outlast life. It comes before

@@ -192,9 +192,11 @@ func (s *sim) mayBeGone(a, b *load) bool {
 	case s.doubted(a), s.builtAcrossHeads(a), s.mayBeCutShort(a):
 		return true
 	case slices.ContainsFunc(s.loads, func(l *load) bool {
-		return l.key == a.key && s.isUnkept(l) && during(l.start.at, l.end.at+resendWithin)
+		return l.key == a.key && (s.isUnkept(l) || l.fate == notFound) && during(l.start.at, l.end.at+resendWithin)
 	}):
-		return true // a result with a TTL of 0 drops the key's value, also one that a node holds alone
+		return true // such a result replaces the key's value, also one that a node holds alone
+	case a.by.healthAtStart.cutOffUntil(a.health), n.wire.failed(from, a.start.at) > 2:
+		return true // what a node loads without the store is dropped when that is back
 	case n.wire.failed(from, to) > 1 && to-a.end.at >= time.Second:
 		return true // the node has lost the store, and its copy has come into doubt
 	case slices.ContainsFunc(s.lapses, func(u upset) bool { return s.concerns(u, a.key) && during(u.from, u.from) }):

@@ -13,6 +13,9 @@ func (s *sim) outlivesLag(read *call, l *load) bool {
 	mustBeCut := false
 	var until time.Duration
 	for _, c := range s.calls {
+		if c.verb == refresh && c.keys[0] == l.key && c.end.before(l.start) && s.overlapsAnother(c) {
+			until = max(until, l.start.at+s.plan.lag()) // it may have been shut out, and have deleted the key
+		}
 		if !s.startsLag(c, basisOf(l)) || l.end.before(c.start) {
 			continue
 		}
@@ -23,6 +26,14 @@ func (s *sim) outlivesLag(read *call, l *load) bool {
 		until += l.end.at - l.start.at
 	}
 	return mustBeCut && read.start.at > max(until, l.end.at)
+}
+
+// overlapsAnother reports whether another call may have replaced the key's value during a Refresh.
+func (s *sim) overlapsAnother(c *call) bool {
+	return slices.ContainsFunc(s.calls, func(other *call) bool {
+		isWrite := other.verb == refresh || !other.verb.reads()
+		return other != c && isWrite && slices.Contains(other.keys, c.keys[0]) && other.start.before(c.end)
+	})
 }
 
 func (s *sim) startsLag(c *call, b basis) bool { return !c.verb.reads() && s.covers(c, b.key, b.tags) }
