@@ -118,7 +118,7 @@ func (l *Log) RecordAll(k Kind) {
 	l.latest.Raise(tick)
 }
 
-// Record notes that a name was expired or deleted, and returns the tick of that.
+// Record notes a change to a name, and returns its tick.
 func (l *Log) Record(name Name, k Kind) clock.Tick {
 	l.mu.Lock()
 	defer l.mu.Unlock()

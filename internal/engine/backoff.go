@@ -63,7 +63,7 @@ func (r *callResult) nextFailure(f record.Failure, err error) record.Failure {
 	wait, _ := ownWait(err)
 	next := f.Next(r.ended, publicText(err), wait, r.backoffDraw)
 	if handsOnBackoff(err) {
-		next.Wait = min(next.Wait, doubtedFor)
+		next.Wait = min(next.Wait, suspectFor)
 	}
 	return next
 }

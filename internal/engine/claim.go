@@ -39,8 +39,8 @@ func (n *Node) claim(flights []*flight) (won []keyLoad) {
 		// A flight that keeps losing races to write goes by the era that it saw.
 		claims[i].Held = p.plan == loadFenced && p.starved() && p.fence.Era != 0
 	}
-	reading := n.store.BeginReading()
-	claims = n.store.Acquire(claims, n.cfg.LeaseTTL, n.cfg.LoadTimeout)
+	reading := n.ns.BeginReading()
+	claims = n.ns.Acquire(claims, n.cfg.LeaseTTL, n.cfg.LoadTimeout)
 
 	var lost []*flight
 	var found []snapshot
@@ -101,7 +101,7 @@ func (n *Node) causeOf(f *flight) Cause {
 		return CauseEarly
 	case state.HasResult():
 		return CauseExpired
-	case clock.Wall().Sub(max(s.record().InvalidatedAt, n.invalidatedHere(f.key, nil))) < record.TombstoneTTL:
+	case clock.Wall().Sub(max(s.entry().InvalidatedAt, n.invalidatedHere(f.key, nil))) < record.TombstoneTTL:
 		return CauseInvalidated
 	case s.lapsed:
 		return CauseExpired

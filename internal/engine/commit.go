@@ -24,7 +24,7 @@ func (n *Node) commit(r *callResult) {
 			continue
 		}
 		if kl.claim.Refresh && kl.draft != nil {
-			n.store.DeleteLater(kl.flight.key.name) // the store may have the value that this one replaces
+			n.ns.DeleteLater(kl.flight.key.name) // the store may have the value that this one replaces
 		}
 		n.commitLocally(r, kl)
 	}
@@ -35,16 +35,16 @@ func (n *Node) commit(r *callResult) {
 
 func (n *Node) commitToStore(r *callResult, loads []keyLoad) {
 	// Callers who began before this reading may take a result that the calls below find to stand.
-	reading := n.store.BeginReading()
+	reading := n.ns.BeginReading()
 	records := n.ensureRecords(loads)
-	n.recountSources(r, records)
+	n.recountSources(r, loads, records)
 	claims := r.takeClaims(loads)
 	for i, kl := range loads {
 		n.fillClaim(&claims[i], r, kl, records)
 	}
 
 	var stored []keyLoad
-	for i, claim := range n.store.Commit(claims) {
+	for i, claim := range n.ns.Commit(claims) {
 		kl := loads[i]
 		kl.claim = claim
 		if claim.Refused != nil {
@@ -58,7 +58,7 @@ func (n *Node) commitToStore(r *callResult, loads []keyLoad) {
 		}
 		if claim.Refresh && kl.draft != nil {
 			// The node ignores its own notices, and a look that overlapped the commit may have confirmed the old value.
-			kl.draft.refreshedAt = n.logKeyChange(protocol.Delete, kl.flight.key)
+			n.logKeyChange(protocol.Delete, kl.flight.key)
 		}
 		switch {
 		case !claim.Held:
@@ -92,7 +92,7 @@ func (n *Node) ensureRecords(loads []keyLoad) protocol.TagRecords {
 		}
 		listed[kl.sources] = true
 	}
-	return n.store.EnsureTags(context.Background(), keys, life)
+	return n.ns.EnsureTags(context.Background(), keys, life)
 }
 
 // fillClaim gives the claim what it is to write.

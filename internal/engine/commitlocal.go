@@ -29,7 +29,10 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	}
 	if refreshes {
 		n.beatEarlierLoads(f)
-		kl.draft.refreshedAt = n.logSourceChange(protocol.Delete, f.key)
+		tick := n.logSourceChange(protocol.Delete, f.key)
+		if verdict.Stands() { // or a loader that made this Refresh would take an Expire for its own change
+			kl.draft.refreshedAt = tick
+		}
 	}
 
 	own := n.ownAnswer(r, kl)
@@ -54,7 +57,7 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	n.finishLocked(f, own)
 }
 
-// keepPrivate is commitLocally for a value whose mark the store has taken in its place. The fence has then held, and
+// keepPrivate is commitLocally for a value whose stand-in the store has taken in its place. The fence has then held, and
 // the next look judges the rest.
 func (n *Node) keepPrivate(r *callResult, kl keyLoad) {
 	own := n.ownAnswer(r, kl)
@@ -98,7 +101,7 @@ func (n *Node) localCopy(r *callResult, kl keyLoad, own answer) *Copy {
 // makePrivate lets a new copy outlast the next look, if the store is up and merely would not take it. What a node made
 // while the store was down is not trusted once it is back.
 func (n *Node) makePrivate(c *Copy, kl keyLoad) {
-	if c.stored == nil {
+	if c.stored == nil || c.stored.private { // one that has only gained a failure keeps the fence of its own load
 		return
 	}
 	// "No record" is a weak fence, since a tombstone can be evicted. Only a full store leaves no other choice.

@@ -36,15 +36,15 @@ type details struct {
 	stored  *stored       // nil without a store
 	warm    *warmKey      // with KeepWarm, once it is held
 
-	loadMarks
+	loadFacts
 	sourceExpired bool // so it is no longer of use to Previous
 }
 
-// loadMarks is what only the node that made a value, or the record's last Refresh, can say of it.
-type loadMarks struct {
+// loadFacts is what only the node that made a value, or the record's last Refresh, can say of it.
+type loadFacts struct {
 	loadedAt    clock.Tick // from before its load, if this node made it
 	refreshed   bool       // its load was a Refresh's
-	refreshedAt clock.Tick // of the change that this Refresh logged for the values built from the key, or 0
+	refreshedAt clock.Tick // of the change that a local Refresh logged for the values built from the key, or 0
 	unconfirmed bool       // it was built from a copy that the store could not confirm
 	unkept      bool       // it is a value with a TTL of 0, for the callers who waited for it
 }
@@ -69,13 +69,16 @@ type stored struct {
 	// no value but the one that the load was to replace.
 	private  bool
 	replaces uint64
-	madeAt   clock.Tick // a look from before then may have read the record before the load's claim
+
+	// madeAt is when the node came to hold a result that the store does not have. A look from before then may have read
+	// the value that it replaces.
+	madeAt clock.Tick
 
 	rechecking atomic.Bool // it is queued to be confirmed in the background
 }
 
-// Value returns what NewCopy put behind c, which spares every copy a word and a hit one trip to memory. No padding
-// comes between, since nothing is aligned more than c's last field.
+// Value returns the value, which NewCopy allocates directly after c. That spares every copy a word, and a hit one trip
+// to memory. No padding comes between, since nothing is aligned more than c's last field.
 func (c *Copy) Value() Boxed { return Boxed(unsafe.Add(unsafe.Pointer(c), unsafe.Sizeof(*c))) }
 
 // Size returns what the copy counts for in MaxBytes.
@@ -109,10 +112,10 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 	}
 
 	dependencies := n.names.Dependencies(&d.Value)
-	c.details = &details{Status: status, size: d.size, meta: new(d.Value), loadMarks: d.loadMarks}
+	c.details = &details{Status: status, size: d.size, meta: new(d.Value), loadFacts: d.loadFacts}
 	c.meta.Data = nil
 	c.watch = n.newWatch(&d.Value, dependencies, d.includes)
-	if n.store.HasStore() {
+	if n.ns.HasStore() {
 		c.stored = &stored{key: k, dependencies: dependencies}
 		c.watch.Key = n.changes.Track(changes.NameOf(k.name))
 	}
@@ -200,7 +203,7 @@ func (n *Node) asKnownHere(c *Copy) *Copy {
 	if c == nil {
 		return nil
 	}
-	return n.afterVerdict(c, n.store.Judge(&protocol.Case{Watch: c.watch, Since: c.confirmed.Load()}, nil))
+	return n.afterVerdict(c, n.ns.Judge(&protocol.Case{Watch: c.watch, Since: c.confirmed.Load()}, nil))
 }
 
 // afterVerdict returns what is left of c: itself, a clone that is expired, one that has only its back-off, or nil.
@@ -227,7 +230,7 @@ func (n *Node) hold(k key, c *Copy, lookedAt clock.Tick) {
 	held := false
 	n.cfg.Table.Update(k.user, func(old *Copy) *Copy {
 		switch {
-		case old != nil && old.confirmed.Load() > lookedAt || old.isPrivate() && old.stored.madeAt > lookedAt:
+		case old != nil && (old.confirmed.Load() > lookedAt || old.stored != nil && old.stored.madeAt > lookedAt):
 			return old
 		case c == nil || c.Content == policy.Nothing && c.failure.Count == 0:
 			return nil

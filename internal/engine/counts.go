@@ -31,7 +31,7 @@ type StoreCounts struct{ Errors, Outages, HeadLosses atomic.Uint64 }
 func (n *Node) StoreCounts() *StoreCounts { return &n.group.counts }
 
 // StoreHealth reports whether some server is given up on, and how many invalidations are being retried.
-func (n *Node) StoreHealth() (down bool, pending int) { return n.store.Down(), n.store.Pending() }
+func (n *Node) StoreHealth() (down bool, pending int) { return n.ns.Down(), n.ns.Pending() }
 
 // LimiterStats returns the Limiter's limit, and the node's part of its running and queued loads.
 func (n *Node) LimiterStats() limit.Stats {

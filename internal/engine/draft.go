@@ -14,7 +14,7 @@ import (
 // A draft is a value on its way into the cache, with the record that describes it.
 type draft struct {
 	record.Value
-	loadMarks
+	loadFacts
 	value Boxed
 	size  int
 
@@ -40,7 +40,7 @@ func (n *Node) newDraft(user any, value Boxed, tags []string) (*draft, error) {
 	n.normalize(&d.Value)
 
 	var err error
-	if !n.store.HasStore() {
+	if !n.ns.HasStore() {
 		d.size, err = cfg.Types.Size(user, value, nil)
 		return d, err
 	}

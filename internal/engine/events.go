@@ -24,9 +24,9 @@ func (g listener) Changed(op protocol.Op, name string, own bool) {
 // logChange applies a change to the copies that it concerns. The caller holds g.mu.
 func (g *Group) logChange(op protocol.Op, name string) {
 	if name == g.names.Head {
-		g.store.Changes.RecordAll(changes.Deleted)
+		g.ns.Changes.RecordAll(changes.Deleted)
 	} else {
-		g.store.Changes.Record(changes.NameOf(name), kindOf(op))
+		g.ns.Changes.Record(changes.NameOf(name), kindOf(op))
 	}
 }
 
@@ -41,7 +41,7 @@ func kindOf(op protocol.Op) changes.Kind {
 // should not wait for that.
 func (g listener) Subscribed() {
 	for _, n := range g.openMembers() {
-		n.near.subscribedAt.Raise(g.store.Clock.Tick())
+		n.near.subscribedAt.Raise(g.ns.Clock.Tick())
 		n.near.subscribed.Send()
 	}
 	g.notifyAll()
@@ -49,7 +49,7 @@ func (g listener) Subscribed() {
 
 // NoticesLost sends every copy and every waiting flight back to the store.
 func (g listener) NoticesLost() {
-	g.store.Changes.RecordAll(changes.Any)
+	g.ns.Changes.RecordAll(changes.Any)
 	g.notifyAll()
 }
 

@@ -121,7 +121,7 @@ func (f *flight) ended() bool {
 
 // judgeFlight says what this node knows to have happened to the flight's key since a tick.
 func (n *Node) judgeFlight(f *flight, since clock.Tick) protocol.Verdict {
-	return n.store.Judge(&protocol.Case{Watch: &f.watch, Since: since}, nil)
+	return n.ns.Judge(&protocol.Case{Watch: &f.watch, Since: since}, nil)
 }
 
 // unwanted reports whether the flight is loading a value that will not be kept. The caller holds n.mu.

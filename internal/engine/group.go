@@ -20,7 +20,7 @@ import (
 type Group struct {
 	// Set when it is made.
 	names        record.Names
-	store        *protocol.Namespace
+	ns           *protocol.Namespace
 	storeTimeout time.Duration
 	log          *quiet.Logger
 
@@ -45,7 +45,7 @@ func newGroup(names record.Names, s store.Store, storeTimeout time.Duration, log
 	g := &Group{
 		names: names, storeTimeout: storeTimeout, log: log, members: map[*Node]bool{}, newest: map[string]*flight{},
 	}
-	g.store = protocol.Open(protocol.Config{Store: s, Names: names, Timeout: storeTimeout, Listener: listener{g}})
+	g.ns = protocol.Open(protocol.Config{Store: s, Names: names, Timeout: storeTimeout, Listener: listener{g}})
 	return g
 }
 
@@ -55,7 +55,7 @@ func (g *Group) Close() error {
 		defer g.log.Close()
 	}
 	g.closed.Store(true)
-	if err := g.store.Close(); err != nil {
+	if err := g.ns.Close(); err != nil {
 		return storeError(err)
 	}
 	return nil
@@ -79,7 +79,7 @@ func (g *Group) invalidate(ctx context.Context, op protocol.Op, records []string
 	if g.closed.Load() {
 		return ErrClosed
 	}
-	err := g.invalidateShared(ctx, g.store, op, records)
+	err := g.invalidateShared(ctx, g.ns, op, records)
 	return writeError(ctx, err, g.closed.Load())
 }
 

@@ -65,13 +65,13 @@ func (n *Node) StoreHit(ctx context.Context, c *Copy) (seen *Seen, ok bool) {
 		return nil, false
 	}
 	n.useStore()
-	reading := n.store.BeginReading()
+	reading := n.ns.BeginReading()
 	s := snapshot{key: c.stored.key, held: c, item: storeclient.Item{Key: c.stored.key.name}, at: reading.At}
-	n.store.Read(ctx, &s.item)
+	n.ns.Read(ctx, &s.item)
 	if s.item.Err == nil && s.matches(c) {
 		cases := [1]protocol.Case{{Key: s.key.name, Value: c.meta, LoadedAt: c.loadedAt}}
-		n.store.Gather(ctx, &reading, cases[:])
-		if s.confirm(c, n.store.Judge(&cases[0], &reading)) && c.isYoung(n.clock.Now()) && !n.Closed() {
+		n.ns.Gather(ctx, &reading, cases[:])
+		if s.confirm(c, n.ns.Judge(&cases[0], &reading)) && c.isYoung(n.clock.Now()) && !n.Closed() {
 			n.counts.Reads.Add(uint8(Hit))
 			return nil, true
 		}

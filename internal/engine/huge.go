@@ -23,12 +23,12 @@ const (
 // readInTurn makes a look's first read. It returns the function to call once the records have been decoded.
 func (n *Node) readInTurn(ctx context.Context, seen []snapshot, items []*storeclient.Item) (end func()) {
 	mayBeHuge := func(s snapshot) bool { return s.held == nil || s.held.size >= hugeRecord }
-	if !n.cfg.HugeValues || n.store.ReadsParts() || !slices.ContainsFunc(seen, mayBeHuge) {
-		n.store.Read(ctx, items...)
+	if !n.cfg.HugeValues || n.ns.ReadsParts() || !slices.ContainsFunc(seen, mayBeHuge) {
+		n.ns.Read(ctx, items...)
 		return func() {}
 	}
 	end = n.blindReads.take(ctx, seen[0].key.name)
-	n.store.Read(ctx, items...)
+	n.ns.Read(ctx, items...)
 	if slices.ContainsFunc(seen, isHuge) {
 		n.blindReads.narrow()
 		return end

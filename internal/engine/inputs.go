@@ -34,7 +34,7 @@ type inputs struct {
 // A directRead is how a key stood when the loader itself read it. It is zero if it got no value, or two that differ.
 type directRead struct {
 	fence       protocol.Fence
-	refreshedAt clock.Tick // as in loadMarks
+	refreshedAt clock.Tick // as in loadFacts
 }
 
 // A sourceSet is the sources of some values, and the state that they were in.
@@ -46,7 +46,7 @@ type sourceSet struct {
 
 	endsBy      clock.Unix // as in record.Lineage
 	failed      bool       // one gave an error
-	doubted     bool       // one was stale, or was itself built from a source that was stale or failed
+	suspect     bool       // one was stale, or was itself built from a source that was stale or failed
 	unconfirmed bool       // one was a near copy, in an outage
 	unkept      bool       // one was a value that is not to be kept
 	dead        bool       // one's counts cannot be compared with the load's, or it is known to have been deleted
@@ -131,7 +131,7 @@ func (log *inputLog) add(name record.SourceName, r *read, given *Copy, perKey bo
 	set.merge(&sourceSet{
 		endsBy:      given.meta.EndsBy,
 		failed:      r.result.from == nil && !errors.Is(r.result.Err, ErrMiss),
-		doubted:     r.result.Stale || given.meta.FreshBy != 0,
+		suspect:     r.result.Stale || given.meta.FreshBy != 0,
 		unconfirmed: given.unconfirmed || r.result.from != nil && r.seen.item.Err != nil && r.result.Outcome != Loaded,
 		unkept:      given.unkept,
 		dead:        given.meta.HasDependencies() && given.meta.Stamp.Gen != gen,
@@ -170,7 +170,7 @@ func (set *sourceSet) merge(other *sourceSet) {
 	}
 	set.endsBy = earlier(set.endsBy, other.endsBy)
 	set.failed = set.failed || other.failed
-	set.doubted = set.doubted || other.doubted
+	set.suspect = set.suspect || other.suspect
 	set.unconfirmed = set.unconfirmed || other.unconfirmed
 	set.unkept = set.unkept || other.unkept
 	set.dead = set.dead || other.dead
@@ -198,6 +198,9 @@ func (in *inputs) keepFrom(previous *record.Value) {
 	in.tags = slices.Concat(in.tags, previous.Tags)
 	for _, s := range previous.Sources {
 		in.shared.add(s.Name, s.Count)
+		for _, set := range in.perKey {
+			set.add(s.Name, s.Count)
+		}
 	}
 }
 

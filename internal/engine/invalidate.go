@@ -37,8 +37,8 @@ func (n *Node) InvalidateKeys(ctx context.Context, op protocol.Op, users []any) 
 		keys = append(keys, k)
 		names = append(names, k.name)
 	}
-	n.store.Start()
-	err := n.store.Invalidate(ctx, op, names...)
+	n.ns.Start()
+	err := n.ns.Invalidate(ctx, op, names...)
 	for _, k := range keys {
 		n.mu.Lock()
 		n.invalidateLocally(op, k)
@@ -65,11 +65,10 @@ func (n *Node) invalidateLocally(op protocol.Op, k key) {
 	}
 }
 
-// logKeyChange applies a change of a key to its copies, to its loads and to the values that were built from it. It
-// returns what logSourceChange does.
-func (n *Node) logKeyChange(op protocol.Op, k key) clock.Tick {
+// logKeyChange applies a change of a key to its copies, to its loads and to the values that were built from it.
+func (n *Node) logKeyChange(op protocol.Op, k key) {
 	n.changes.Record(changes.NameOf(k.name), kindOf(op))
-	return n.logSourceChange(op, k)
+	n.logSourceChange(op, k)
 }
 
 // logSourceChange applies a change of a key to the values that were built from it, and returns its tick or 0.
@@ -98,7 +97,7 @@ func (n *Node) Discard(ctx context.Context, user any, unwanted func(Boxed) bool)
 	isUnwanted := func(c *Copy) bool { return c != nil && c.Content == policy.Found && unwanted(c.Value()) }
 	seen := n.look(ctx, []snapshot{{key: k, held: n.cfg.Table.Get(user)}})[0]
 	if isUnwanted(seen.held) && seen.held.stored != nil {
-		err = n.store.DeleteValue(ctx, &seen.item, n.cfg.Version, seen.held.meta.ID)
+		err = n.ns.DeleteValue(ctx, &seen.item, n.cfg.Version, seen.held.meta.ID)
 	}
 
 	n.mu.Lock()
@@ -116,7 +115,7 @@ func (n *Node) InvalidateTags(ctx context.Context, op protocol.Op, tags []string
 	if n.Closed() {
 		return ErrClosed
 	}
-	return n.writeError(ctx, n.group.invalidateShared(ctx, n.store, op, n.names.Tags(tags)))
+	return n.writeError(ctx, n.group.invalidateShared(ctx, n.ns, op, n.names.Tags(tags)))
 }
 
 // Clear deletes the node's every value.
@@ -126,7 +125,7 @@ func (n *Node) Clear(ctx context.Context) error {
 	}
 	defer n.sweep()
 	cleared := []string{n.names.Cleared(n.names.Member)}
-	return n.writeError(ctx, n.group.invalidateShared(ctx, n.store, protocol.Clear, cleared))
+	return n.writeError(ctx, n.group.invalidateShared(ctx, n.ns, protocol.Clear, cleared))
 }
 
 // invalidateShared applies op to records that many values share.
@@ -177,7 +176,7 @@ func (n *Node) Set(ctx context.Context, user any, value Boxed) error {
 	offset := n.clock.Offset()
 	d.date(record.NewID(), offset.Unix(n.clock.Now()), delta, n.cfg.LeaseTTL)
 	n.useStore()
-	err = n.store.Set(ctx, k.name, &d.Value)
+	err = n.ns.Set(ctx, k.name, &d.Value)
 
 	n.mu.Lock()
 	defer n.mu.Unlock()

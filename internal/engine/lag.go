@@ -35,7 +35,7 @@ func (n *Node) cutShort(d *draft, until clock.Unix) {
 
 // invalidatedInStore returns when the key, its cache or one of its tags was last invalidated, by their records; or 0.
 func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) clock.Unix {
-	at := max(kl.flight.seen.record().InvalidatedAt, r.head.LastClearOf(n.names.Member))
+	at := max(kl.flight.seen.entry().InvalidatedAt, r.head.LastClearOf(n.names.Member))
 	for _, item := range tags {
 		t := record.ParseTag(item.Value)
 		at = max(at, t.DeletedAt, t.ExpiredAt)

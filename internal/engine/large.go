@@ -39,7 +39,7 @@ func (n *Node) completeRecords(ctx context.Context, seen []snapshot, cases []pro
 		endTurn = n.hugeReads.take(ctx, seen[0].key.name)
 		changed = n.completeFromCopies(seen, cases) // those who were ahead may have fetched the same values
 	}
-	n.store.Read(ctx, changed...)
+	n.ns.Read(ctx, changed...)
 	return endTurn
 }
 

@@ -64,7 +64,7 @@ func (n *Node) renewLeases(batch *batchLoad, requests <-chan claimRequest) {
 
 // renew returns the claims after one renewal. The flight of one that has lost its lease is no longer wanted.
 func (n *Node) renew(batch *batchLoad, claims []protocol.Claim) []protocol.Claim {
-	renewed := n.store.Renew(claims, batch.waitsFor.list())
+	renewed := n.ns.Renew(claims, batch.waitsFor.list())
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i := range claims {

@@ -16,8 +16,8 @@ const (
 	// maxSources is how many sources a value lists, inherited tags included. With more it has record.Everything.
 	maxSources = 4096
 
-	// doubtedFor is how long a value is fresh if a source failed, was stale, or could not be confirmed.
-	doubtedFor = time.Second
+	// suspectFor is how long a value is fresh if a source failed, was stale, or could not be confirmed.
+	suspectFor = time.Second
 )
 
 var errUnconfirmedSource = errors.New("the store could not confirm one of its sources")
@@ -84,9 +84,9 @@ func (n *Node) judgeInherited(r *callResult, k key, set *sourceSet) {
 			inherited = append(inherited, record.Source{Name: name, Count: count})
 		}
 	}
-	verdict := n.store.JudgeInherited(n.ctx, k.name, &r.head, r.stampedAt, inherited)
+	verdict := n.ns.JudgeInherited(n.ctx, k.name, &r.head, r.stampedAt, inherited)
 	set.dead = set.dead || verdict.Deleted
-	set.doubted = set.doubted || verdict.ExpiredAt != 0
+	set.suspect = set.suspect || verdict.ExpiredAt != 0
 	set.unconfirmed = set.unconfirmed || verdict.Err != nil
 }
 
@@ -99,8 +99,8 @@ func (n *Node) limitBySources(r *callResult, kl keyLoad) {
 
 	// The second counts from this load, at every level. An earlier end, from a source, would have a page with many
 	// such sources loaded many times a second. What a node loads without the store is dropped when that is back.
-	if set.failed || set.doubted || set.unconfirmed && kl.flight.progress.plan != loadAlone {
-		d.FreshBy = d.At.Add(doubtedFor)
+	if set.failed || set.suspect || set.unconfirmed && kl.flight.progress.plan != loadAlone {
+		d.FreshBy = d.At.Add(suspectFor)
 		d.LimitFreshness(d.FreshBy)
 	}
 	if set.endsBy != 0 {
@@ -128,17 +128,22 @@ func (in *inputs) refreshesIn(set *sourceSet, names record.Names) map[string]clo
 	return includes
 }
 
-// recountSources settles the counts of the result's sources, whose records have just been seen to.
-func (n *Node) recountSources(r *callResult, records protocol.TagRecords) {
+// recountSources settles the counts of the sources of some of the result's keys, whose records have just been seen to.
+func (n *Node) recountSources(r *callResult, loads []keyLoad, records protocol.TagRecords) {
 	fences := make(map[record.SourceName]protocol.Fence, len(r.inputs.direct))
 	for name, direct := range r.inputs.direct {
 		fences[name] = direct.fence
 	}
-	later := n.store.CountSources(context.Background(), fences, r.head.Stamp, records)
+	later := n.ns.CountSources(context.Background(), fences, r.head.Stamp, records)
 	if len(later) == 0 {
 		return
 	}
 	for set := range r.setsOf() {
-		copy(set.list, r.inputs.listSources(set, r.head.Stamp, later)) // the drafts have the same slice
+		set.list = r.inputs.listSources(set, r.head.Stamp, later)
+	}
+	for _, kl := range loads {
+		if kl.draft != nil {
+			kl.draft.Sources = kl.sources.list
+		}
 	}
 }

@@ -35,14 +35,14 @@ type stamper func() (record.Head, error)
 // readForStamp begins to read what the flights' load will need for its stamp, so that this shares a round trip with
 // their claims.
 func (n *Node) readForStamp(flights []*flight) stamper {
-	if !n.store.HasStore() || len(flights) == 0 {
+	if !n.ns.HasStore() || len(flights) == 0 {
 		return func() (record.Head, error) { return record.Head{}, nil }
 	}
 	tags := n.knownTags(flights)
 	read := make(chan protocol.StampRead, 1)
-	n.wg.Go(func() { read <- n.store.ReadForStamp(n.ctx, tags) })
+	n.wg.Go(func() { read <- n.ns.ReadForStamp(n.ctx, tags) })
 	life := n.cfg.TTL + max(n.cfg.StaleFor, n.cfg.StaleIfError) + n.cfg.LoadTimeout
-	return func() (record.Head, error) { return n.store.Stamp(n.ctx, <-read, life) }
+	return func() (record.Head, error) { return n.ns.Stamp(n.ctx, <-read, life) }
 }
 
 // knownTags lists the keys' own tags, but for those of a value that has just been found to stand, which have records.
@@ -57,10 +57,10 @@ func (n *Node) knownTags(flights []*flight) (tags []string) {
 }
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
-func (n *Node) load(loads []keyLoad, stamp stamper, slot *limit.Slot, queued time.Duration) {
+func (n *Node) load(loads []keyLoad, takeStamp stamper, slot *limit.Slot, queued time.Duration) {
 	batch := &batchLoad{all: loads, backoffDraw: random.Float64()}
 	batch.takeClaims = n.keepLeases(batch)
-	batch.head, batch.headErr = stamp()
+	batch.head, batch.headErr = takeStamp()
 	batch.stampedAt = n.clock.Now()
 	batch.deadline = time.Now().Add(n.cfg.LoadTimeout)
 	if !n.gathers(loads[0].flight.loader) {

@@ -25,11 +25,11 @@ type snapshot struct {
 	lapsed  bool // at this look or an earlier one, the node's copy was past its TTL
 	whole   bool // the next look must read all of the record
 
-	parsed *record.Entry // see record
+	parsed *record.Entry // see entry
 }
 
-// record returns the key's record. It is parsed on demand, since most reads only compare revisions.
-func (s *snapshot) record() *record.Entry {
+// entry returns the key's entry. It is parsed on demand, since most reads only compare revisions.
+func (s *snapshot) entry() *record.Entry {
 	if s.parsed == nil {
 		e, err := record.ParseEntry(s.item.Value)
 		s.parsed = &e
@@ -47,7 +47,7 @@ func (s *snapshot) matches(c *Copy) bool {
 // look returns how the keys of earlier snapshots stand now, by the store if there is one, and holds what it learns.
 // Like slices.Compact, it writes over the slice that it is given.
 func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
-	if len(seen) == 0 || !n.store.HasStore() {
+	if len(seen) == 0 || !n.ns.HasStore() {
 		return n.lookInTable(seen)
 	}
 	cases := make([]protocol.Case, len(seen))
@@ -63,7 +63,7 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 		}
 	}
 	n.useStore()
-	reading := n.store.BeginReading()
+	reading := n.ns.BeginReading()
 	endTurn := n.readInTurn(ctx, seen, set.Items)
 	defer endTurn()
 	return n.resolve(ctx, seen, cases, reading)
@@ -91,11 +91,11 @@ func (n *Node) resolve(
 		seen[i].at = reading.At
 		n.chooseValue(&seen[i], &cases[i])
 	}
-	n.store.Gather(ctx, &reading, cases)
+	n.ns.Gather(ctx, &reading, cases)
 
 	for i := range seen {
 		s := &seen[i]
-		verdict := n.store.Judge(&cases[i], &reading)
+		verdict := n.ns.Judge(&cases[i], &reading)
 		s.item.Err = cmp.Or(s.item.Err, verdict.Err)
 		switch {
 		case s.item.Err != nil && errors.Is(s.item.Err, storeclient.ErrDown):
@@ -127,7 +127,7 @@ func (n *Node) chooseValue(s *snapshot, c *protocol.Case) {
 // chooseChangedValue is chooseValue for a record that the snapshot's copy was not made from.
 func (n *Node) chooseChangedValue(s *snapshot, c *protocol.Case) {
 	earlier := s.held
-	rec := s.record()
+	rec := s.entry()
 	c.Value = rec.Value(n.cfg.Version)
 	if inTable := n.cfg.Table.Peek(s.key.user); inTable.isPrivate() && inTable.standsFor(c.Value) {
 		s.held = inTable
@@ -146,7 +146,7 @@ func (n *Node) chooseChangedValue(s *snapshot, c *protocol.Case) {
 		expiredAt := c.Value.ExpiredAt
 		c.Value = new(*held.meta)
 		c.Value.Expire(expiredAt)
-	case held.stored.revision != "" && !s.item.Partial && n.store.WentBack(c.Key, rec, c.Value, held.meta, held.stored.fence):
+	case held.stored.revision != "" && !s.item.Partial && n.ns.WentBack(c.Key, rec, c.Value, held.meta, held.stored.fence):
 		c.Watch = held.watch // which has the Delete that WentBack has just made
 		c.Since = s.at
 	}
@@ -187,7 +187,7 @@ func (n *Node) confirmPrivate(s *snapshot, verdict protocol.Verdict) {
 	if verdict.Stands() {
 		s.held.confirm(s.at)
 	}
-	failure := s.record().Failure
+	failure := s.entry().Failure
 	if n.cfg.Strategy.Leases && failure.Count > 0 && failure.At >= s.held.meta.At && failure.At > s.held.failure.At {
 		failing := n.clone(s.held)
 		failing.setFailure(failure, n.failureTime(failure))

@@ -63,7 +63,7 @@ func (n *Node) recheckLater(c *Copy) {
 	}
 }
 
-// lookBriefly is look for copies that are in doubt only because notices may have been lost. They are inside NearTTL, so
+// lookBriefly is look for copies that need a look only because notices may have been lost. They are inside NearTTL, so
 // if the store is slow to answer they stand, and are confirmed in the background.
 func (n *Node) lookBriefly(ctx context.Context, copies []snapshot) []snapshot {
 	if n.clock.Now() >= n.near.stalledUntil.Load() {

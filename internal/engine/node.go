@@ -32,7 +32,7 @@ type Node struct {
 	cfg       Config
 	group     *Group
 	names     record.Names
-	store     *protocol.Namespace
+	ns        *protocol.Namespace
 	plain     *details         // shared by the copies that need no more; nil with a store or KeepWarm
 	ownLoader *boundLoader     // that of Config.Loader
 	class     *limit.Class     // nil without a Limiter
@@ -76,13 +76,13 @@ func New(cfg Config) *Node {
 		cfg:         cfg,
 		group:       g,
 		names:       g.names,
-		store:       g.store,
+		ns:          g.ns,
 		ownLoader:   &boundLoader{cfg.Loader, context.Background()},
 		log:         log,
 		notFound:    notFoundFor(cfg.NotFound),
 		trustFor:    cfg.NearTTL,
-		clock:       g.store.Clock,
-		changes:     g.store.Changes,
+		clock:       g.ns.Clock,
+		changes:     g.ns.Changes,
 		mu:          &g.mu,
 		hugeReads:   newTurns(maxHugeReads),
 		blindReads:  newTurns(firstBlindReads),
@@ -103,7 +103,7 @@ func New(cfg Config) *Node {
 		n.plain = &details{Status: status, watch: &changes.Watch{Cache: n.cleared}, meta: &record.Value{}}
 	}
 	if cfg.StoreTimeout != g.storeTimeout {
-		n.store = g.store.WithTimeout(cfg.StoreTimeout)
+		n.ns = g.ns.WithTimeout(cfg.StoreTimeout)
 	}
 	if cfg.Limiter != nil {
 		n.class = cfg.Limiter.NewClass(cfg.Name)
@@ -116,13 +116,13 @@ func (n *Node) start() {
 	if n.cfg.NearTTL > 0 {
 		n.near.due = make(chan *Copy, maxRecheck)
 		n.near.subscribed = protocol.NewSignal()
-		n.store.ServesNearCopies(n.cfg.NearTTL)
+		n.ns.ServesNearCopies(n.cfg.NearTTL)
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.wg.Go(n.maintain)
-	if n.names.Group && n.store.HasStore() {
+	if n.names.Group && n.ns.HasStore() {
 		n.recorder = member.NewRecorder(n.names, n.cfg.TTL+max(n.cfg.StaleFor, n.cfg.StaleIfError))
-		n.wg.Go(func() { n.store.RecordMember(n.ctx, n.recorder) })
+		n.wg.Go(func() { n.ns.RecordMember(n.ctx, n.recorder) })
 	}
 	if n.cfg.KeepWarm > 0 {
 		n.warmer.wake = protocol.NewSignal()
@@ -141,8 +141,8 @@ func (n *Node) Close() (err error) {
 	delete(n.group.members, n)
 	n.mu.Unlock()
 	n.wg.Wait()
-	if n.store != n.group.store {
-		err = n.store.Close()
+	if n.ns != n.group.ns {
+		err = n.ns.Close()
 	}
 	if !n.names.Group {
 		err = n.group.Close()
@@ -154,7 +154,7 @@ func (n *Node) Close() (err error) {
 
 // useStore is called before the node reads a value from the store, or sets one.
 func (n *Node) useStore() {
-	n.store.Start()
+	n.ns.Start()
 	n.recorder.Used()
 }
 

@@ -26,8 +26,8 @@ func (n *Node) recopy(s *snapshot, judged *protocol.Case, verdict protocol.Verdi
 	}
 
 	earlier := s.held
-	rec := s.record()
-	n.store.Saw(s.key.name, rec, judged.Records)
+	rec := s.entry()
+	n.ns.Saw(s.key.name, rec, judged.Records)
 	if s.damaged {
 		n.log.Trouble("corral: a damaged or foreign entry counts as a miss", "key", s.key.user)
 	}
@@ -58,7 +58,7 @@ func (n *Node) recopy(s *snapshot, judged *protocol.Case, verdict protocol.Verdi
 
 // tie notes in a new copy which record it was made from.
 func (s *snapshot) tie(c *Copy, verdict protocol.Verdict) {
-	rec := s.record()
+	rec := s.entry()
 	c.stored.revision = string(store.Revision(s.item.Value))
 	c.stored.verdict = verdict
 	c.stored.fence = protocol.FenceOf(rec)
@@ -79,7 +79,7 @@ func (n *Node) copyValue(
 	}
 	d := &draft{Value: *judged.Value}
 	d.loadedAt = judged.LoadedAt
-	d.refreshed = s.record().Refreshed == d.ID
+	d.refreshed = s.entry().Refreshed == d.ID
 	if verdict.ExpiredAt != 0 {
 		d.Expire(max(verdict.ExpiredAt, d.At))
 	}

@@ -27,7 +27,7 @@ func (n *Node) Refresh(ctx context.Context, user any, loader Loader) Result {
 
 	// If the result came by way of the store, its own node may not have finished what this call promises.
 	if from := results[0].from; from != nil && from.stored != nil && from.loadedAt == 0 {
-		n.store.InvalidateBuiltFrom(ctx, r.seen.key.name)
+		n.ns.InvalidateBuiltFrom(ctx, r.seen.key.name)
 		n.logKeyChange(protocol.Delete, r.seen.key)
 	}
 	return results[0]
@@ -38,8 +38,8 @@ func (n *Node) decideRefresh(r *read, now clock.Time) policy.Action {
 	s := &r.seen
 	if !r.waited && s.item.Err == nil {
 		r.refresh.known = true
-		r.refresh.lease = s.record().Lease.Token
-		r.refresh.value = s.record().ValueID(n.cfg.Version)
+		r.refresh.lease = s.entry().Lease.Token
+		r.refresh.value = s.entry().ValueID(n.cfg.Version)
 	}
 	switch {
 	case r.refresh.precedes(s.held):

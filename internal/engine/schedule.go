@@ -59,20 +59,20 @@ func (n *Node) runBatch(b *batch) {
 		return
 	}
 	// With a store, the claim itself shows whether a snapshot is out of date. Without one, looking costs nothing.
-	if waited || n.Closed() || b.full != nil && !n.store.HasStore() {
+	if waited || n.Closed() || b.full != nil && !n.ns.HasStore() {
 		var blocked []*flight
 		n.lookAgain(flights, nil, true)
 		flights, blocked = n.triage(flights)
 		n.moveAll(blocked, waiting)
 		n.advanceLater(blocked)
 	}
-	stamp := n.readForStamp(flights)
+	takeStamp := n.readForStamp(flights)
 	won := n.claim(flights)
 	if len(won) == 0 {
 		slot.Release(limit.Succeeded)
 		return
 	}
-	n.load(won, stamp, slot, queued)
+	n.load(won, takeStamp, slot, queued)
 }
 
 // refuse ends the flights of a batch that got no slot.
@@ -108,7 +108,7 @@ func (n *Node) acquireSlot(b *batch) (slot *limit.Slot, waited bool, err error) 
 	defer cancel()
 	n.mu.Lock()
 	b.cancel = cancel
-	if n.store.HasStore() && !n.batches.checking {
+	if n.ns.HasStore() && !n.batches.checking {
 		n.batches.checking = true
 		n.wg.Go(n.checkQueued)
 	}

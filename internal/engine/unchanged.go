@@ -37,20 +37,20 @@ func Unchanged(ctx, loadCtx context.Context, tags []string) bool {
 	watch := n.newWatch(v, n.names.Dependencies(v), nil)
 	watch.Key = kl.flight.watch.Key
 	cases := []protocol.Case{{Key: kl.flight.key.name, Value: v, Watch: watch, Since: kl.since, LoadedAt: kl.since}}
-	if !n.store.HasStore() {
-		return known && n.store.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
+	if !n.ns.HasStore() {
+		return known && n.ns.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
 	}
 
-	reading := n.store.BeginReading()
+	reading := n.ns.BeginReading()
 	item := storeclient.Item{Key: kl.flight.key.name}
-	n.store.Read(ctx, &item)
+	n.ns.Read(ctx, &item)
 	if item.Err != nil {
-		return known && !n.cfg.RequireStore && n.store.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
+		return known && !n.cfg.RequireStore && n.ns.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
 	}
 	rec, _ := record.ParseEntry(item.Value)
 	cases[0].Unstored = &protocol.Unstored{Was: kl.claim.Fence, Now: protocol.FenceOf(&rec)}
-	n.store.Gather(ctx, &reading, cases)
-	return known && confirmed && !kl.local && n.store.Judge(&cases[0], &reading).Stands()
+	n.ns.Gather(ctx, &reading, cases)
+	return known && confirmed && !kl.local && n.ns.Judge(&cases[0], &reading).Stands()
 }
 
 // valueSoFar describes the value that the loader would have if it returned now. known says that this lists all that it

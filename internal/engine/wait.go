@@ -110,7 +110,7 @@ func (n *Node) untilTakeover(flights []*flight) time.Duration {
 func (n *Node) willHearOf(flights []*flight) (all bool, granted <-chan struct{}) {
 	all = true
 	for _, f := range flights {
-		since, pending := n.store.ListenForLoad(f.key.name)
+		since, pending := n.ns.ListenForLoad(f.key.name)
 		all = all && since < f.seen.at
 		granted = cmp.Or(pending, granted)
 	}
@@ -140,17 +140,17 @@ func (n *Node) lookAgain(flights []*flight, wake protocol.Signal, all bool) {
 // mayClaim reports whether a caller's snapshot leads to a claim. It may be out of date, but the store checks a claim.
 // The store knows nothing of a result that it would not take, so the node must not have come by another copy since.
 func (n *Node) mayClaim(s *snapshot) bool {
-	if !n.store.HasStore() || !n.cfg.Strategy.Leases || s.at == 0 || s.item.Err != nil {
+	if !n.ns.HasStore() || !n.cfg.Strategy.Leases || s.at == 0 || s.item.Err != nil {
 		return false
 	}
 	inTable := n.cfg.Table.Peek(s.key.user)
-	return (inTable == nil || inTable == s.held) && s.record().Lease.Token == 0 && !n.lastUnkept(s)
+	return (inTable == nil || inTable == s.held) && s.entry().Lease.Token == 0 && !n.lastUnkept(s)
 }
 
 // lastUnkept reports whether the key's last result could not be kept, so that waiting for another node would bring
 // nothing.
 func (n *Node) lastUnkept(s *snapshot) bool {
-	v := s.record().Value(n.cfg.Version)
+	v := s.entry().Value(n.cfg.Version)
 	return v != nil && v.TTL == 0 && !v.Displaced() && !s.deleted && clock.Wall() < v.End()
 }
 
@@ -198,11 +198,11 @@ func (n *Node) answerFrom(s *snapshot, p *progress, now clock.Time) (answer, boo
 func (n *Node) noteLook(f *flight, now clock.Time) {
 	s := &f.seen
 	p := &f.progress
-	if !n.store.HasStore() || s.item.Err != nil {
+	if !n.ns.HasStore() || s.item.Err != nil {
 		p.plan = loadAlone
 		return
 	}
-	rec := s.record()
+	rec := s.entry()
 	if p.wasVoided(rec, n.cfg.Version) {
 		p.voided++
 	}

@@ -42,7 +42,7 @@ type Claim struct {
 	Result *record.Value
 	Failed func(record.Failure) record.Failure
 
-	// Refused is why the store cannot have Result. Commit then writes a mark in its place, so that waiters go and load
+	// Refused is why the store cannot have Result. Commit then writes a stand-in for it, so that waiters go and load
 	// for themselves, and keeps the record for as long as the node may hold the value.
 	Refused error
 }

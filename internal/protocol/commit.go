@@ -59,9 +59,9 @@ func (c *Claim) failedWith(err error) bool {
 	return c.Held && c.Result != nil && c.Refused == nil && errors.Is(c.Record.Err, err)
 }
 
-// settleRefresh reports whether the result of a Refresh has replaced the key's value. If the store may still have an
-// older one, the key is deleted in the background.
-func (ns *Namespace) settleRefresh(c *Claim) (replaced bool) {
+// settleRefresh reports whether the value that a Refresh was to replace has gone. If not, the key is deleted in the
+// background.
+func (ns *Namespace) settleRefresh(c *Claim) (gone bool) {
 	now := FenceOf(c.entry())
 	if c.Held && c.Record.Err == nil {
 		now.Expires = c.Fence.Expires // an Expire since the claim still counts against the value
@@ -69,12 +69,12 @@ func (ns *Namespace) settleRefresh(c *Claim) (replaced bool) {
 		ns.witnessOwn(Delete, []*storeclient.Item{&c.Record})
 		return true
 	}
-	// A Delete or a Set that came between has done the work. Another Refresh has not, since it may be the older one.
+	// A Delete or a Set that came between has taken it. Another Refresh has not, since it may be the older one.
 	deleted := !c.Held && now.Era != c.Fence.Era && now.Refreshed == 0 && now.InvalidatedAt > c.Fence.InvalidatedAt
 	if !deleted {
 		ns.DeleteLater(c.Record.Key)
 	}
-	return false
+	return deleted
 }
 
 // commit makes one try for the claims that want accepts. With displace, the other versions' values make room.

@@ -179,12 +179,16 @@ func (ns *Namespace) checkServer(s *server) {
 // raiseMarkers notes whether the markers went back, and writes them if they did or there are new witnesses. It reports
 // false if the store failed.
 func (ns *Namespace) raiseMarkers(s *server, anyNew bool) bool {
+	if s.until <= clock.Wall() {
+		s.number = 0 // the markers have a right to be gone
+	}
 	markers := itemsOf(s.markerKeys)
+	until := s.until
 	if anyNew {
 		s.sent++
 		ns.readHead(ns.ctx, markers...)
 		now := clock.Wall()
-		s.until = min(max(ns.rememberedHead().Until, now.Add(record.MaxSkew)), now.Add(longestRollback))
+		until = min(max(ns.rememberedHead().Until, now.Add(record.MaxSkew)), now.Add(longestRollback))
 	} else {
 		ns.client.Get(ns.ctx, markers...)
 	}
@@ -192,7 +196,7 @@ func (ns *Namespace) raiseMarkers(s *server, anyNew bool) bool {
 	ns.client.Update(ns.ctx, markers, storeclient.Change{Swap: func(i int, current []byte) (store.Swap, bool) {
 		number := record.ParseMarker(current)
 		behind[i] = behind[i] || number < s.number
-		ttl := max(s.until.Sub(clock.Wall()), 0) + record.MaxSkew
+		ttl := max(until.Sub(clock.Wall()), 0) + record.MaxSkew
 		return store.Swap{Value: record.Marker(s.sent), TTL: ttl, Urgent: true}, number < s.sent
 	}})
 	s.wentBack = s.wentBack || behind[0] && behind[1]
@@ -200,6 +204,7 @@ func (ns *Namespace) raiseMarkers(s *server, anyNew bool) bool {
 		return false
 	}
 	s.number = s.sent
+	s.until = until
 	return true
 }
 
@@ -223,10 +228,8 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 		return false
 	}
 
-	anchor := record.ParseAnchor(items[0].Value)
-	hasOldValues := anchor.Made != 0 && anchor.Made <= all[len(all)-1].at
 	lostVouched := false
-	keptRecent := false
+	lostDropped := dropped
 	for i, w := range all {
 		now, exists := witnessOf(w.op, items[1+i])
 		undone := exists && now.precedes(w)
@@ -236,11 +239,13 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 		if i < len(vouched) {
 			lostVouched = lostVouched || !exists || now.left != w.left
 		} else if i-len(vouched) < maxWitnesses/4 { // had the dropped ones been lost, so had those that came next
-			keptRecent = keptRecent || exists && !undone
+			lostDropped = lostDropped && (!exists || undone)
 		}
 	}
+	anchor := record.ParseAnchor(items[0].Value)
+	emptiedSince := func(w witness) bool { return anchor.Made == 0 || anchor.Made > w.at }
 	clearedSince := ns.knownMarks()[""] > s.cleared // by another node that found the same, or for any other reason
-	if hasOldValues && (lostVouched && !clearedSince || dropped && !keptRecent) {
+	if lostVouched && !clearedSince && !emptiedSince(vouched[len(vouched)-1]) || lostDropped && !emptiedSince(recent[0]) {
 		ns.cfg.Listener.Warn("corral: the store has lost invalidations, by a failover or a restore; clearing the cache")
 		ns.sendAgain(invalidation{Clear, ns.Head})
 	}

@@ -90,6 +90,7 @@ func tagSwap(t record.Tag, urgent bool) store.Swap {
 func (ns *Namespace) invalidateTags(ctx context.Context, op Op, items []*storeclient.Item, head *headRead) {
 	var h, first record.Head
 	var counted clock.Time
+	began := clock.Wall()
 	ns.client.Update(ctx, items, storeclient.Change{
 		Placeholder: placeholder(true),
 		Before: func() (err error) {
@@ -109,9 +110,10 @@ func (ns *Namespace) invalidateTags(ctx context.Context, op Op, items []*storecl
 		Swap: func(i int, current []byte) (store.Swap, bool) {
 			t := tagIn(&h, items[i].Key, current, 0)
 			changed := t != record.ParseTag(current)
-			// A count that has reached this call's first one was put there by a call that covers this one.
+			// A count that has reached this call's first one was put there by a call that covers this one; or it is the
+			// bucket's, in a record that was made anew and has yet to get the time that OriginLag counts from.
 			switch {
-			case op == DeleteTags && (t.Deleted < first.Count || changed):
+			case op == DeleteTags && (t.Deleted < first.Count || t.DeletedAt < began):
 				t.Deleted = max(t.Deleted, h.Count)
 				t.DeletedAt = clock.Wall()
 			case op == ExpireTags && t.Expired < first.Count:

@@ -132,7 +132,9 @@ func (w prefixWire) GetPrefixes(ctx context.Context, keys []string, limits []int
 func (w *wire) Swap(_ context.Context, swaps []store.Swap) ([]store.Result, error) {
 	results, err := carry(w, swaps[0].Key, func() (results []store.Result) {
 		if w.sim.writeFault(swaps[0].Key) == failWrites {
-			w.sim.upset("failed to write", swaps[0].Key, 0)
+			for _, swap := range swaps {
+				w.sim.upset("failed to write", swap.Key, 0)
+			}
 			return nil
 		}
 		for _, swap := range swaps {
