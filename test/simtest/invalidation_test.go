@@ -122,6 +122,12 @@ func (s *sim) bindsFrom(c, read *call, b basis) time.Duration {
 			lost = true
 		}
 	}
+	for _, u := range s.upsets {
+		// Nodes put an evicted head back from memory, and for a moment only the maker of a Clear remembers that.
+		if c.verb.clears() && u.what == "evicted" && u.record == s.names.Head && c.start.at <= u.from && u.from <= sent+time.Second {
+			sent = max(sent, s.resentBy(c.node, u.from))
+		}
+	}
 	switch {
 	case errors.Is(c.err, corral.ErrClosed) || c.node.deadBy(c.end):
 		return forever

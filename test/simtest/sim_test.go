@@ -101,13 +101,8 @@ func (s *sim) run() {
 	} else {
 		s.readEverything(settle)
 	}
-	if s.plan.Group && s.plan.Refresh > 0 {
-		time.Sleep(100 * ms) // the loaders of those reads call Refresh too
-	}
 	for _, n := range s.seats {
-		if stats := n.caches[0].Stats(); stats.StoreDown || stats.OwedInvalidations > 0 {
-			s.breaks(8, "%v has not recovered: down=%t, owes %d", n, stats.StoreDown, stats.OwedInvalidations)
-		}
+		s.checkRecovered(n)
 	}
 	if s.plan.TTL == time.Minute {
 		s.readEverything(100 * ms) // which shows whether the fleet caches again
@@ -128,6 +123,17 @@ const (
 	// settle is enough for that, and then for a Clear to reach the other nodes.
 	settle = resendWithin + time.Second + 100*ms
 )
+
+// checkRecovered sees that the node has the store, and sends what it owes. It can have come to owe an invalidation just
+// now: by a Refresh in a loader, or by finding Deletes of one key in another order than their times.
+func (s *sim) checkRecovered(n *node) {
+	if n.caches[0].Stats().OwedInvalidations > 0 {
+		time.Sleep(150 * ms)
+	}
+	if stats := n.caches[0].Stats(); stats.StoreDown || stats.OwedInvalidations > 0 {
+		s.breaks(8, "%v has not recovered: down=%t, owes %d", n, stats.StoreDown, stats.OwedInvalidations)
+	}
+}
 
 func (s *sim) readEverything(after time.Duration) {
 	for seat := range s.seats {
