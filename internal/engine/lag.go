@@ -27,7 +27,13 @@ func (n *Node) cutShort(d *draft, until clock.Unix) {
 	if n.cfg.Strategy.NeverStale {
 		grace = 0
 	}
+	whole := d.Value
 	d.CutShort(until, grace)
+	if n.responses && whole.TTL > 0 {
+		lost := whole.TTL - d.TTL
+		d.StaleIfError = lost + max(whole.StaleFor, whole.StaleIfError)
+		d.KeepFor = lost + whole.KeepFor
+	}
 	if n.names.Group {
 		d.EndsBy = earlier(d.EndsBy, until)
 	}
@@ -35,7 +41,10 @@ func (n *Node) cutShort(d *draft, until clock.Unix) {
 
 // invalidatedInStore returns when the key, its cache or one of its tags was last invalidated, by their records; or 0.
 func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) clock.Unix {
-	at := max(kl.flight.seen.record().InvalidatedAt, r.head.LastClearOf(n.names.Member))
+	at := r.head.LastClearOf(n.names.Member)
+	if !n.responses {
+		at = max(at, kl.flight.seen.record().InvalidatedAt)
+	}
 	for _, item := range tags {
 		t := record.ParseTag(item.Value)
 		at = max(at, t.DeletedAt, t.ExpiredAt)
@@ -46,7 +55,11 @@ func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient
 // invalidatedHere is invalidatedInStore by the changes that this node has made or heard of.
 func (n *Node) invalidatedHere(k key, tags []string) clock.Unix {
 	tick := n.cleared.Last(changes.Deleted)
-	for _, name := range append(n.names.Tags(tags), k.name) {
+	names := n.names.Tags(tags)
+	if !n.responses {
+		names = append(names, k.name)
+	}
+	for _, name := range names {
 		tick = max(tick, n.changes.Invalidated(changes.NameOf(name)))
 	}
 	if tick == 0 {

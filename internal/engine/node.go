@@ -36,6 +36,8 @@ type Node struct {
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 
+	responses bool // see HoldResponses
+
 	// The group's, which a hit is spared a step to.
 	clock   *clock.Clock
 	changes *changes.Log

@@ -17,9 +17,8 @@ type runningLoader struct {
 	loadMany bool       // the loader is Options.LoadMany
 	slot     *limit.Slot
 
-	// Both are nil unless there is a value for corral.Previous.
-	replaces *Copy
-	previous Previous
+	replaces *Copy    // nil unless it loads one key, whose value is still of some use
+	previous Previous // nil unless that value is for corral.Previous too
 
 	ended  atomic.Bool // it has returned, or LoadTimeout or Close has ended its load
 	inputs inputLog
@@ -29,9 +28,12 @@ type runningLoader struct {
 func (n *Node) newRunningLoader(batch *batchLoad, loads []keyLoad, slot *limit.Slot) *runningLoader {
 	first := loads[0].flight
 	l := &runningLoader{node: n, batch: batch, loadMany: n.gathers(first.loader), slot: slot}
-	if c := first.seen.held; first.loader.TakesOneKey() && n.servesAsPrevious(c) {
+	c := first.seen.held
+	if first.loader.TakesOneKey() && c.state().Use(n.clock.Now()) >= policy.AsPrevious && c.Content != policy.NotFound {
 		l.replaces = c
-		l.previous = n.cfg.Types.Previous(c.Value())
+		if servesAsPrevious(c) {
+			l.previous = n.cfg.Types.Previous(c.Value())
+		}
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -43,11 +45,8 @@ func (n *Node) newRunningLoader(batch *batchLoad, loads []keyLoad, slot *limit.S
 }
 
 // servesAsPrevious reports whether a loader may have c. It may return it without reading its sources again, so there
-// must be no doubt of what those gave. c may be nil.
-func (n *Node) servesAsPrevious(c *Copy) bool {
-	if c.state().Use(n.clock.Now()) < policy.AsPrevious || c.Content == policy.NotFound {
-		return false
-	}
+// must be no doubt of what those gave.
+func servesAsPrevious(c *Copy) bool {
 	return !c.sourceExpired && c.meta.FreshBy == 0 && (c.meta.EndsBy == 0 || len(c.meta.Sources) == 0)
 }
 
