@@ -44,7 +44,7 @@ func (l *load) start(ctx context.Context, r *http.Request) *call {
 // mayRevalidate reports whether a 304 may renew the previous response. One with sources is always made again, since a
 // handler that answers 304 may not have read them all. So is one that may have been made for a credential.
 func (l *load) mayRevalidate() bool {
-	if l.previous == nil {
+	if l.previous == nil || l.suspect {
 		return false
 	}
 	s := &l.previous.Stored

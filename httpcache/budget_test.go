@@ -118,7 +118,7 @@ func TestWhileSlowClientsHoldHalfOfMaxBytesNewLargeBodiesAreNotKept(t *testing.T
 }
 
 func TestSlowClientsDoNotStopARefresh(t *testing.T) {
-	onSite(t, httpcache.Options{MaxBytes: 16e6}, 1, func(s *site) {
+	onSite(t, httpcache.Options{MaxBytes: 16e6, OriginLag: -1}, 1, func(s *site) {
 		s.use(sized(0))
 		for range 8 { // each holds a body that was purged
 			must(s, s.caches[0].PurgeURL(s.Context(), "http://example.com/?1000000"))

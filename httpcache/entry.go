@@ -9,6 +9,7 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/codecinfo"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
@@ -42,6 +43,15 @@ func newEntry(s httpformat.Response) *entry {
 		e.validators.Modified = httprules.ParseDate(s.Header["Date"])
 	}
 	return e
+}
+
+// entryIn returns the entry that the engine holds, or nil. It relies on Options.Shared, under which the engine holds
+// each value as it is.
+func entryIn(held engine.Boxed) *entry {
+	if held == nil {
+		return nil
+	}
+	return *(**entry)(held)
 }
 
 func newMarker(t httprules.Terms) *entry { return newEntry(httpformat.Response{Terms: t}) }

@@ -156,3 +156,50 @@ func TestAHandlersTagsLastThroughARevalidation(t *testing.T) {
 		s.get("/").wantSerial(3)
 	})
 }
+
+func TestTheSourcesOfA304CountUntilTheResponseIsMadeAgain(t *testing.T) {
+	onShops(t, func(s *shop) {
+		s.use(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("If-None-Match") != "" {
+				_, _ = r.Context().Value(pricesKey{}).(*corral.Cache[string, int64]).Get(r.Context(), "boots", nil)
+			}
+			validating("v1", "max-age=60")(w, r)
+		})
+		revalidate := func() {
+			time.Sleep(2 * time.Minute)
+			s.get("/").wantField("Cache-Status", "corral; fwd=stale; fwd-status=304; ttl=60")
+		}
+		s.get("/")
+		revalidate()
+		s.changePrice()
+		time.Sleep(time.Second)
+		s.get("/").wantSerial(3)
+
+		revalidate()
+		time.Sleep(2 * time.Minute)
+		s.get("/").wantSerial(5) // which is made whole, and reads no price
+		s.changePrice()
+		s.get("/").wantSerial(5)
+
+		revalidate()
+		must(s, s.caches[0].PurgeTags(s.Context(), "page")) // a Surrogate-Key that the 304 did not repeat
+		s.get("/").wantSerial(7)
+	})
+}
+
+func TestAResponseWhoseSourceHasExpiredStillStandsInForAFailure(t *testing.T) {
+	for _, status := range []int{http.StatusInternalServerError, http.StatusTooManyRequests} {
+		for _, client := range []string{"Accept: */*", "Authorization: a"} {
+			onShops(t, func(s *shop) {
+				s.use(func(w http.ResponseWriter, r *http.Request) {
+					w.Header().Set("Cache-Control", "stale-if-error=600")
+					s.showPrice(w, r)
+				})
+				s.get("/", client)
+				must(s, s.prices[0].Expire(s.Context(), "boots"))
+				s.answer(status, forAMinute)
+				s.get("/", client).wantStatus(200).wantSerial(1)
+			})
+		}
+	}
+}

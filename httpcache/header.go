@@ -71,7 +71,7 @@ func (e *entry) render(how rendering) *renderedHeader {
 	}
 	ttl := int64(e.Stored.Terms.Lifetime/time.Second) - how.seconds
 	if how.stale {
-		ttl = min(ttl, 0) // a soft purge has ended its lifetime early
+		ttl = min(ttl, 0) // a soft purge, OriginLag or an outage of the store has ended its lifetime early
 	}
 	add("Age", strconv.FormatInt(how.seconds, 10))
 	parameters := how.parameters + "; ttl=" + strconv.FormatInt(ttl, 10)

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/topk"
 )
@@ -81,6 +82,7 @@ func New(opts Options) (*Cache, error) {
 		Adapt:        adapt,
 		Tags:         httpformat.Key.Tags,
 		Jitter:       -1, // the origin has said how long
+		OriginLag:    opts.OriginLag,
 		NearTTL:      opts.NearTTL,
 		MaxBytes:     opts.MaxBytes,
 		Size:         sizeOf,
@@ -96,6 +98,7 @@ func New(opts Options) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("httpcache: %w", err)
 	}
+	engine.NodeOf(c.entries).HoldResponses()
 	return c, nil
 }
 

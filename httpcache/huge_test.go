@@ -3,6 +3,7 @@ package httpcache_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,7 +14,9 @@ import (
 	"time"
 
 	"github.com/corral/corral/httpcache"
+	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
+	"github.com/corral/corral/store/memcachestore"
 	"github.com/corral/corral/store/memstore"
 )
 
@@ -99,4 +102,36 @@ func TestSmallRecordsDoNotTakeTurns(t *testing.T) {
 			t.Errorf("1,000 hits took %d round trips", took/roundTrip)
 		}
 	})
+}
+
+func TestAResponseTooLargeForMemcachedStaysOnEachInstanceUntilItIsPurged(t *testing.T) {
+	memcached, err := memcachestore.New(testserver.Memcached(t).Addr)
+	must(t, err)
+	t.Cleanup(func() { memcached.Close() })
+	var loads atomic.Int64
+	origin := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		addFields(w.Header(), []string{"Cache-Control: max-age=3600"})
+		fmt.Fprint(w, strings.Repeat(fmt.Sprint(loads.Add(1)), 2e6))
+	})
+	opts := httpcache.Options{
+		Name: "site", Store: memcached, StoreTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler),
+		OriginLag: -1, // or the number of loads would depend on the machine's speed
+	}
+	first := newCache(t, opts)
+	second := newCache(t, opts)
+	want := func(cache *httpcache.Cache, digit string) {
+		t.Helper()
+		s := &site{T: t, handlers: []http.Handler{cache.Handler(origin)}}
+		for range 3 {
+			s.get("/").wantBody(strings.Repeat(digit, 2e6))
+		}
+	}
+
+	want(first, "1")
+	must(t, second.PurgeURL(t.Context(), "http://example.com/"))
+	want(first, "2")
+	want(second, "3")
+	want(first, "2")
+	must(t, first.PurgeAll(t.Context()))
+	want(second, "4")
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
@@ -15,6 +16,10 @@ type load struct {
 	x        *exchange
 	key      httpformat.Key
 	previous *entry // may be nil
+
+	// suspect says that previous may have been made from an old row. Its validators need not show that: Last-Modified
+	// is the same for two changes in one second.
+	suspect bool
 
 	r      *http.Request // generalized
 	policy httprules.Policy
@@ -56,7 +61,8 @@ func (x *exchange) newLoad(ctx context.Context, key httpformat.Key, previous *en
 
 // load is the loader of every key that may hold a response.
 func (x *exchange) load(ctx context.Context, key httpformat.Key) (*entry, error) {
-	previous, _ := corral.Previous[*entry](ctx)
+	held, mayRenew := engine.Replaced(ctx)
+	previous := entryIn(held)
 	if previous != nil && previous.isMarker() {
 		// Asking the origin would repeat a request that is passing through, and drop its response. Those who pass
 		// remove the marker once they see that it is wrong. One with a cookie cannot see that, so it does ask.
@@ -66,6 +72,7 @@ func (x *exchange) load(ctx context.Context, key httpformat.Key) (*entry, error)
 		previous = nil
 	}
 	l := x.newLoad(ctx, key, previous)
+	l.suspect = !mayRenew
 	l.mayStream = previous == nil ||
 		(!previous.mayStandIn(time.Now()) && x.cache.budget.admits(int64(len(previous.Stored.Body))))
 	if previous == nil && !key.IsAuthorized() && x.partition == "" {

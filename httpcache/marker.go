@@ -89,8 +89,7 @@ func (x *exchange) replaceMarker(key httpformat.Key, marker, successor *entry) {
 	})
 }
 
-// holdsMarker relies on Options.Shared, under which the engine holds each value as it is.
-func holdsMarker(held engine.Boxed) bool { return (*(**entry)(held)).isMarker() }
+func holdsMarker(held engine.Boxed) bool { return entryIn(held).isMarker() }
 
 // markIfEmpty leaves a marker from outside a load, unless another load has ended meanwhile.
 func (x *exchange) markIfEmpty(key httpformat.Key, reason httprules.Reason) {

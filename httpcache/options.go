@@ -35,6 +35,12 @@ type Options struct {
 	// purge can be at worst. By default every request asks the store.
 	NearTTL time.Duration
 
+	// OriginLag is how long after a purge the origin may still give the old response, because the change has yet to
+	// commit or to reach a replica. A response whose load begins this soon is fresh only until the time is up, and is
+	// then loaded again. It is served meanwhile for as long as its load took, and while that load fails. The default is
+	// 1 s, and the most 30 s. Negative means none.
+	OriginLag time.Duration
+
 	// TTL gives a lifetime to responses that state none, and returns 0 for routes that are to have none. It applies to
 	// statuses 200, 203, 204, 300, 301, 308, 404 and 410. Name only routes that are the same for every client.
 	TTL func(*http.Request) time.Duration

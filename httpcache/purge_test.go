@@ -63,7 +63,7 @@ func TestAPurgeReachesEveryFormOfAURLOnEveryInstance(t *testing.T) {
 	for name, purge := range purges {
 		for _, soft := range []bool{false, true} {
 			t.Run(name, func(t *testing.T) {
-				onSites(t, httpcache.Options{TrustForwarded: true, Partition: byOrg}, func(s *site) {
+				onSites(t, httpcache.Options{TrustForwarded: true, Partition: byOrg, OriginLag: -1}, func(s *site) {
 					s.use(tagged)
 					for _, form := range forms {
 						s.get(form[0], form[1:]...)
@@ -148,6 +148,7 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 		"MaxBodyBytes": {MaxBytes: 10, MaxBodyBytes: 11},
 		"DropQuery":    {DropQuery: []string{""}},
 		"NearTTL":      {NearTTL: time.Second},
+		"OriginLag":    {OriginLag: 31 * time.Second},
 		"LoadTimeout":  {LoadTimeout: -1},
 	} {
 		if _, err := httpcache.New(opts); err == nil || !strings.Contains(err.Error(), name) {

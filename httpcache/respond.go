@@ -21,7 +21,7 @@ func (x *exchange) respondFrom(urlKey, key httpformat.Key, f fetched) {
 	if f.Outcome == corral.Loaded || f.Outcome == corral.Shared {
 		x.cache.cacheable.add(key)
 	}
-	parameters := statusParameters(f.Outcome)
+	parameters := x.cache.statusParameters(f.Result)
 	if f.Outcome == corral.Loaded && f.loadedAs != "" {
 		parameters = f.loadedAs
 	}

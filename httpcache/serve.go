@@ -199,7 +199,7 @@ func (x *exchange) serveDirected(urlKey httpformat.Key) (served bool) {
 	switch directives := httprules.RequestDirectivesOf(x.r.Header); {
 	case directives.OnlyIfCached:
 		if key, result, found := x.held(urlKey); found && !x.needsOwnAnswer(result.Value) {
-			x.respond(key, result, statusParameters(result.Outcome))
+			x.respond(key, result, x.cache.statusParameters(result))
 		} else {
 			x.refuse(http.StatusGatewayTimeout, "detail=only-if-cached", reasonRequest)
 		}
@@ -219,7 +219,7 @@ func (x *exchange) serveDirected(urlKey httpformat.Key) (served bool) {
 // serveWithoutLoad answers from what others have loaded, or else passes.
 func (x *exchange) serveWithoutLoad(urlKey httpformat.Key) {
 	if key, result, found := x.held(urlKey); found {
-		x.respond(key, result, statusParameters(result.Outcome))
+		x.respond(key, result, x.cache.statusParameters(result))
 	} else {
 		x.pass("fwd=bypass", httprules.Credentials)
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httprules"
 )
 
@@ -12,8 +13,11 @@ const cacheStatusPrefix = "corral; "
 
 const revalidatedParameters = "fwd=stale; fwd-status=304"
 
-func statusParameters(outcome corral.Outcome) string {
-	switch outcome {
+func (c *Cache) statusParameters(result corral.Result[*entry]) string {
+	if c.isStaleForOutage(result) {
+		return "hit; detail=store-down"
+	}
+	switch result.Outcome {
 	case corral.Loaded:
 		return "fwd=miss; stored"
 	case corral.Shared:
@@ -24,6 +28,17 @@ func statusParameters(outcome corral.Outcome) string {
 		return "hit; detail=stale"
 	}
 	return "hit"
+}
+
+// isStaleForOutage reports whether a response is stale inside its own lifetime while the store is down. The origin may
+// not have been asked for it at all.
+func (c *Cache) isStaleForOutage(result corral.Result[*entry]) bool {
+	if !result.Stale {
+		return false
+	}
+	fresh, _, _ := result.Value.Stored.Terms.Windows()
+	down, _ := engine.NodeOf(c.entries).StoreHealth()
+	return down && result.Age < fresh
 }
 
 // sayNotShared counts a response that is for this client alone, and says why in its Cache-Status.

@@ -26,7 +26,7 @@ func TestASlowClientWhoseBodyHasLeftMemoryGetsTheSameBytesOrABrokenConnection(t 
 		{"it has changed", "A: 1", "b", true, false, 4},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			onSite(t, httpcache.Options{MaxBytes: 8 * size}, 1, func(s *site) {
+			onSite(t, httpcache.Options{MaxBytes: 8 * size, OriginLag: -1}, 1, func(s *site) {
 				serve := func(letter string) {
 					s.use(func(w http.ResponseWriter, _ *http.Request) {
 						if w.Header().Get("Age") != "" {

@@ -88,12 +88,29 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 	}
 }
 
+func TestAnOriginLagOfZeroIsNone(t *testing.T) {
+	wantLag := func(want time.Duration, args ...string) {
+		t.Helper()
+		c, err := parseProxy(t, append(args, "--origin=http://127.0.0.1:3000")...)
+		if got := c.config().Cache.OriginLag; err != nil || got != want {
+			t.Errorf("%v: got %v, %v; want %v", args, got, err, want)
+		}
+	}
+	wantLag(time.Second)
+	wantLag(-1, "--origin-lag=0")
+	wantLag(-time.Second, "--origin-lag=-1s")
+	wantLag(30*time.Second, "--config", writeConfig(t, "", "origin-lag: 30s"))
+	t.Setenv("CORRAL_PROXY_ORIGIN_LAG", "2s")
+	wantLag(2 * time.Second)
+}
+
 func TestABadConfigIsRefusedWithItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"orign: x":                        `line 2: unknown key "orign"`,
 		"drop_cookies: [a]":               "did you mean drop-cookie?",
 		"stale-for: 10":                   "line 2: stale-for",
 		"stale-for: -1s":                  "line 2: stale-for is negative",
+		"origin-lag: 31s":                 "line 2: origin-lag is more than 30s",
 		"stale-for:":                      "line 2: stale-for has no value",
 		"name: [a, b]":                    "line 2: name takes one value",
 		"name: a\nname: b":                "line 3: name is set on line 2",

@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/cmd/corral/internal/proxy"
 	"github.com/corral/corral/httpcache"
 	"github.com/corral/corral/internal/httprules"
+	"github.com/corral/corral/internal/record"
 )
 
 // proxyCmd is the proxy's settings. SIGHUP reloads those that are tagged reload.
@@ -17,11 +18,12 @@ type proxyCmd struct {
 	Config string `placeholder:"FILE" help:"YAML whose keys are these flags' names. A flag or a variable beats it. SIGHUP reloads its caching rules."`
 	Check  bool   `help:"Check the settings and exit."`
 
-	Origin     string `required:"" placeholder:"URL" help:"The service to protect, like http://127.0.0.1:3000."`
-	OriginHost string `placeholder:"HOST" help:"The Host header to send it. By default, the client's."`
-	Listen     string `default:"127.0.0.1:8080" help:"Where to answer clients."`
-	Admin      string `default:"127.0.0.1:8081" help:"Where to serve /healthz, /metrics, /top, /purge and PURGE; empty for nowhere."`
-	AdminToken string `placeholder:"TOKEN" help:"Bearer token for all of those but /healthz. Required unless --admin is on loopback."`
+	Origin     string        `required:"" placeholder:"URL" help:"The service to protect, like http://127.0.0.1:3000."`
+	OriginHost string        `placeholder:"HOST" help:"The Host header to send it. By default, the client's."`
+	OriginLag  time.Duration `default:"1s" help:"How long after a purge it may still give the old response. What is loaded that soon is loaded once more. 0 or less means none; 30s at most."`
+	Listen     string        `default:"127.0.0.1:8080" help:"Where to answer clients."`
+	Admin      string        `default:"127.0.0.1:8081" help:"Where to serve /healthz, /metrics, /top, /purge and PURGE; empty for nowhere."`
+	AdminToken string        `placeholder:"TOKEN" help:"Bearer token for all of those but /healthz. Required unless --admin is on loopback."`
 
 	Store             string        `group:"Fleet" default:"memory" help:"URL of the store where the instances meet; memory is this process alone."`
 	Name              string        `group:"Fleet" help:"Instances with one name share responses, so give each service its own. Required with --store."`
@@ -71,6 +73,7 @@ func (c *proxyCmd) checkFlags() error {
 		ok            bool
 		flag, problem string
 	}{
+		{c.OriginLag <= record.TombstoneTTL, "origin-lag", "is more than " + record.TombstoneTTL.String()},
 		{c.NearTTL >= 0, "near-ttl", negative},
 		{c.GuessTTL >= 0, "guess-ttl", negative},
 		{c.StaleFor >= 0, "stale-for", negative},
@@ -128,6 +131,7 @@ func (c *proxyCmd) config() proxy.Config {
 		AccessLog: c.AccessLog, AccessLogKey: c.AccessLogKey,
 		Cache: httpcache.Options{
 			Name:               cmp.Or(c.Name, "proxy"),
+			OriginLag:          cmp.Or(c.OriginLag, -1), // the flag has its own default, so 0 is left to mean none
 			TTL:                func(r *http.Request) time.Duration { return ttl.For(r.URL) },
 			ForceTTL:           func(r *http.Request) time.Duration { return forceTTL.For(r.URL) },
 			GuessTTL:           c.GuessTTL,

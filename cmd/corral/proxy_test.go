@@ -111,7 +111,8 @@ func pagesByQuery(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestFourProxiesOnOneRedis(t *testing.T) {
-	f := startProxies(t, 4, pagesByQuery, onRedis(testserver.Redis(t))...)
+	// With a lag, the loads after a purge would depend on the machine's speed.
+	f := startProxies(t, 4, pagesByQuery, append(onRedis(testserver.Redis(t)), "--origin-lag=0")...)
 	run := func(name string, least, most int64, test func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			f.requests.Store(0)
