@@ -11,13 +11,27 @@ import (
 // A load that begins just after an invalidation may still read the old row: the change has yet to commit, or to reach a
 // replica. So its value is fresh only until OriginLag has passed since the invalidation.
 
+// lastInvalidated has the times of the last invalidations that cover a value, or 0 for none.
+type lastInvalidated struct{ deleted, expired clock.Unix }
+
+func (l lastInvalidated) at() clock.Unix { return max(l.deleted, l.expired) }
+
+func (l lastInvalidated) with(other lastInvalidated) lastInvalidated {
+	return lastInvalidated{deleted: max(l.deleted, other.deleted), expired: max(l.expired, other.expired)}
+}
+
 // applyOriginLag cuts the key's draft short if its load began too soon after the last invalidation that covers it.
-func (n *Node) applyOriginLag(r *callResult, kl keyLoad, invalidatedAt clock.Unix) {
+func (n *Node) applyOriginLag(r *callResult, kl keyLoad, last lastInvalidated) {
 	// An invalidation that the load has outlived came before it, whatever the clock that dated it says.
 	began := r.offset.Unix(kl.since.Time())
-	until := min(invalidatedAt, began).Add(n.cfg.OriginLag)
-	if began < until && !mutant.Without(mutant.OriginLag) {
-		n.cutShort(kl.draft, until)
+	until := min(last.at(), began).Add(n.cfg.OriginLag)
+	if began >= until || mutant.Without(mutant.OriginLag) {
+		return
+	}
+	staleFor := kl.draft.StaleFor
+	n.cutShort(kl.draft, until)
+	if n.responses && began >= last.deleted.Add(n.cfg.OriginLag) {
+		kl.draft.StaleFor = max(kl.draft.StaleFor, staleFor) // which a soft purge allows even of the old response
 	}
 }
 
@@ -39,31 +53,34 @@ func (n *Node) cutShort(d *draft, until clock.Unix) {
 	}
 }
 
-// invalidatedInStore returns when the key, its cache or one of its tags was last invalidated, by their records; or 0.
-func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) clock.Unix {
-	at := r.head.LastClearOf(n.names.Member)
+// invalidatedInStore returns when the key, its cache or one of its tags was last invalidated, by their records.
+func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) lastInvalidated {
+	last := lastInvalidated{deleted: r.head.LastClearOf(n.names.Member)}
 	if !n.responses {
-		at = max(at, kl.flight.seen.record().InvalidatedAt)
+		last.deleted = max(last.deleted, kl.flight.seen.record().InvalidatedAt) // which does not say what it was
 	}
 	for _, item := range tags {
 		t := record.ParseTag(item.Value)
-		at = max(at, t.DeletedAt, t.ExpiredAt)
+		last = last.with(lastInvalidated{deleted: t.DeletedAt, expired: t.ExpiredAt})
 	}
-	return at
+	return last
 }
 
 // invalidatedHere is invalidatedInStore by the changes that this node has made or heard of.
-func (n *Node) invalidatedHere(k key, tags []string) clock.Unix {
-	tick := n.cleared.Last(changes.Deleted)
+func (n *Node) invalidatedHere(k key, tags []string) lastInvalidated {
 	names := n.names.Tags(tags)
 	if !n.responses {
 		names = append(names, k.name)
 	}
-	for _, name := range names {
-		tick = max(tick, n.changes.Invalidated(changes.NameOf(name)))
+	lastOf := func(kind changes.Kind) clock.Unix {
+		tick := n.cleared.Last(kind)
+		for _, name := range names {
+			tick = max(tick, n.changes.Last(changes.NameOf(name), kind))
+		}
+		if tick == 0 {
+			return 0
+		}
+		return n.clock.WallAt(tick)
 	}
-	if tick == 0 {
-		return 0
-	}
-	return n.clock.WallAt(tick)
+	return lastInvalidated{deleted: lastOf(changes.Deleted), expired: lastOf(changes.Expired)}
 }
