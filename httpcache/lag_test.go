@@ -137,3 +137,21 @@ func TestReplacingAMarkerDoesNotStartOriginLag(t *testing.T) {
 		})
 	}
 }
+
+func TestSoftPurgesMakeNobodyWaitForOriginLag(t *testing.T) {
+	onSites(t, httpcache.Options{}, func(s *site) {
+		s.use(tagged)
+		s.get("/")
+		for serial := range 3 {
+			must(s, s.caches[0].SoftPurgeAll(s.Context()))
+			time.Sleep(originTime + instant)
+			s.get("/").wantSerial(serial + 1).wantWithin(instant)
+			time.Sleep(originTime + instant)
+		}
+		time.Sleep(time.Minute)
+		s.get("/").wantSerial(4).wantWithin(instant) // which may have been made from the old row
+		time.Sleep(time.Minute)
+		s.get("/").wantSerial(5)
+		s.wantRequests(5)
+	})
+}

@@ -95,6 +95,7 @@ func (t *trial) openNodes(stores *stores) error {
 		Strategy:     t.Entrant.Strategy,
 		Beta:         t.Beta,
 		Jitter:       -1, // every strategy gets the same TTL, and the time of each expiry is known
+		OriginLag:    -1, // the origin changes before each Delete, and every strategy is as it was published
 		LoadTimeout:  max(30*time.Second, t.Timeout, 2*t.LoadTime),
 		StoreTimeout: t.StoreTimeout,
 		Logger:       slog.New(slog.DiscardHandler),

@@ -235,7 +235,7 @@ func TestClientsThatTakeTooMuchAreDropped(t *testing.T) {
 }
 
 func TestTheAdminListenerPurgesByURLPrefixTagAndAllHardAndSoft(t *testing.T) {
-	p := start(t, counting())
+	p := start(t, counting(), func(c *proxy.Config) { c.Cache.OriginLag = -1 })
 	page := p.public + "/a?b=1&c=2"
 	for _, what := range []string{
 		"url=" + url.QueryEscape(page), "prefix=" + p.public + "/a", "tag=blue&tag=red", "all=true",
