@@ -39,13 +39,18 @@ func beat(renewals uint64, now clock.Unix) uint64 {
 // Renewals returns how often the lease has been renewed.
 func (l *Lease) Renewals() uint64 { return l.Beat % (1 << renewalBits) }
 
+// RenewedAt returns when the lease was taken or last renewed, by its holder's clock; or 0 if it does not say.
+func (l *Lease) RenewedAt() clock.Unix {
+	return clock.Unix(time.Duration(l.Beat>>renewalBits) * time.Millisecond)
+}
+
 // WatchFor returns how long a node that has just come upon the lease must see it unchanged, to know that the holder is
 // dead. Were that always the TTL, a process that lives less long could never take over.
 //
 // So the silence before now counts, by the holder's clock. That clock may be behind, so the node still watches for long
 // enough to see a renewal, unless the silence is more than skew can explain.
 func (l *Lease) WatchFor(now clock.Unix) time.Duration {
-	renewedAt := clock.Unix(time.Duration(l.Beat>>renewalBits) * time.Millisecond)
+	renewedAt := l.RenewedAt()
 	silence := max(now.Sub(renewedAt)-time.Millisecond, 0)
 	switch {
 	case renewedAt == 0:

@@ -141,7 +141,7 @@ func TestInspectSaysThatAStaleSourceCutAValueShort(t *testing.T) {
 			return s.prices.Get(ctx, "1", func(context.Context, string) (string, error) { return "", errors.New("down") })
 		})
 		r.must(err)
-		if value, text := r.inspectPage("q"); !strings.Contains(value.Reason, "a source was stale") {
+		if value, text := r.inspectPage("q"); !strings.Contains(value.Reason, "a source failed, was stale") {
 			r.Error(text)
 		}
 	})

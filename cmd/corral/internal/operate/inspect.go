@@ -85,11 +85,12 @@ func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.
 	if err != nil {
 		key.Damaged = err.Error()
 	}
-	if e.InvalidatedAt != 0 {
-		key.InvalidatedAgo = new(Duration(now - e.InvalidatedAt))
-	}
+	describeInvalidation(key, &e, now)
 	if lease := e.Lease; lease.Token != 0 {
 		key.Lease = &Lease{Holder: lease.Holder, Renewals: lease.Renewals(), TTL: Duration(lease.TTL)}
+		if at := lease.RenewedAt(); at != 0 {
+			key.Lease.Silence = new(Duration(max(now-at, 0)))
+		}
 	}
 	if run := e.Failure; now < run.End() {
 		key.Failures = &Failures{
@@ -112,6 +113,21 @@ func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.
 	return nil
 }
 
+// describeInvalidation says when the key was last invalidated or refreshed. A Refresh sets InvalidatedAt to a time at
+// which nothing happened. So after one, that is shown only if an Expire has followed.
+func describeInvalidation(key *Key, e *record.Entry, now clock.Unix) {
+	expired := false
+	for _, v := range e.Values {
+		expired = expired || v.ExpiredAt != 0
+		if e.Refreshed != 0 && v.ID == e.Refreshed|1 {
+			key.RefreshedAgo = new(Duration(now - v.At))
+		}
+	}
+	if e.InvalidatedAt != 0 && (e.Refreshed == 0 || expired) {
+		key.InvalidatedAgo = new(Duration(now - e.InvalidatedAt))
+	}
+}
+
 func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.Head, now clock.Unix) Value {
 	v := *c.Value
 	if verdict.ExpiredAt != 0 {
@@ -130,7 +146,10 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
 	switch {
 	case verdict.Deleted:
-		out.State, out.FreshLeft = Deleted, 0
+		out.State = Deleted
+		out.FreshLeft = 0
+	case v.StandsIn():
+		out.State = NodeOnly
 	case v.TTL == 0:
 		out.State = NotKept
 	case left > 0:
@@ -149,6 +168,7 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		}
 		out.Response = response
 	}
+	out.TooManySources = hasTooManySources(&v)
 	out.Sources, out.Reason = f.explain(c, verdict, head)
 	return out
 }

@@ -168,7 +168,7 @@ func TestInspectShowsVersionsLeaseAndFailures(t *testing.T) {
 
 		host, _ := os.Hostname()
 		want := fmt.Sprintf(`key           k
-  lease       held by %s/%d, renewed 2 times; lapses after 3s of silence
+  lease       held by %s/%d, renewed 2 times, silent for 500ms; lapses after 3s of silence
   failures    1 in a row, the last 2.5s ago; the next read may try again
   last error  a load failed in process %[1]s/%[2]d
               the cause is in that process's log

@@ -66,11 +66,12 @@ func sourceOf(name record.SourceName, change Change, stamp record.Stamp, marks r
 func (f *Fleet) explain(c protocol.Case, verdict protocol.Verdict, head record.Head) (sources []Source, why string) {
 	v := c.Value
 	marks := head.Marks()
-	if len(v.Sources) == 1 && v.Sources[0].Name == record.Everything {
-		return nil, reasonWithoutSources(verdict)
+	records := c.Records
+	if hasTooManySources(v) {
+		records = records[:len(v.Tags)]
 	}
-	all := make([]Source, len(c.Records)) // the value's own tags, and then its sources
-	for i, item := range c.Records {
+	all := make([]Source, len(records)) // the value's own tags, and then its sources
+	for i, item := range records {
 		change := changeOf(record.ParseTag(item.Value), v.StampFor(i))
 		if i < len(v.Tags) {
 			all[i] = Source{Tag: v.Tags[i], Change: change}
@@ -103,6 +104,8 @@ func (f *Fleet) explain(c protocol.Case, verdict protocol.Verdict, head record.H
 		why = "the store lost the " + owner + "'s head record; an idle node may yet put it back"
 	case verdict.Deleted && v.Stamp.Cleared < marks[""]:
 		why = "the " + owner + " was cleared"
+	case verdict.Deleted && hasTooManySources(v) && v.Stamp.Cleared >= marks[f.records.Member]:
+		why = "by some invalidation in the group"
 	case verdict.Deleted:
 		why = "the cache was cleared"
 	case first(WasExpired):
@@ -113,12 +116,8 @@ func (f *Fleet) explain(c protocol.Case, verdict protocol.Verdict, head record.H
 	return all[len(v.Tags):], why
 }
 
-// reasonWithoutSources is for a value that has too many sources to list.
-func reasonWithoutSources(verdict protocol.Verdict) string {
-	if verdict.Deleted {
-		return "by some invalidation in the group, since it has too many sources to list"
-	}
-	return "it has too many sources to list, and goes on any invalidation in the group"
+func hasTooManySources(v *record.Value) bool {
+	return len(v.Sources) == 1 && v.Sources[0].Name == record.Everything
 }
 
 // ownReason is what the value's own record says of a life that is shorter than its policy's.
@@ -126,7 +125,9 @@ func ownReason(v *record.Value) string {
 	switch {
 	case v.Displaced():
 		return "it did not fit in the record beside a newer version"
-	case v.ExpiredAt != 0:
+	case v.StandsIn():
+		return "it is too large, or the store is full or could not confirm one of its tags or sources"
+	case v.ExpiredAt != 0 && (!v.Provisional || v.TTL > 1): // a load that outlasted OriginLag is marked as by Expire
 		return "expired by key"
 	case v.Provisional && v.FreshBy != 0 && (v.EndsBy == 0 || v.FreshBy < v.EndsBy):
 		return "cut short because a source failed, was stale, or could not be confirmed"

@@ -36,6 +36,7 @@ type Key struct {
 	Found          bool      `json:"found"`
 	Damaged        string    `json:"damaged,omitempty"` // why the record cannot be read
 	InvalidatedAgo *Duration `json:"invalidated_ago_ms,omitempty"`
+	RefreshedAgo   *Duration `json:"refreshed_ago_ms,omitempty"` // while it has the value of that Refresh
 	Lease          *Lease    `json:"lease,omitempty"`
 	Failures       *Failures `json:"failures,omitempty"`
 	Values         []Value   `json:"values"` // one for each version, newest first
@@ -46,6 +47,9 @@ type Lease struct {
 	Holder   string   `json:"holder"` // host/process
 	Renewals uint64   `json:"renewals"`
 	TTL      Duration `json:"ttl_ms"`
+
+	// Silence is the time since it was taken or renewed. A holder of release d7a5376 does not tell.
+	Silence *Duration `json:"silence_ms,omitempty"`
 }
 
 // Failures is the run of failed loads that a key is in.
@@ -75,6 +79,8 @@ type Value struct {
 	Data         []byte   `json:"data_base64"`
 	Decoded      string   `json:"decoded,omitempty"` // under the default codec
 
+	TooManySources bool `json:"too_many_sources,omitempty"` // so none is listed
+
 	Response *Response `json:"response,omitempty"` // of an httpcache
 	Note     string    `json:"note,omitempty"`     // why a value of an httpcache has no Response
 }
@@ -98,6 +104,7 @@ const (
 	Expired      State = "expired"
 	Deleted      State = "deleted"
 	NotKept      State = "not_kept"
+	NodeOnly     State = "node_only"
 )
 
 var meanings = map[State]string{
@@ -106,7 +113,8 @@ var meanings = map[State]string{
 	StaleIfError: "stale, served only if loading fails",
 	Expired:      "expired, not served",
 	Deleted:      "deleted, not served",
-	NotKept:      "not kept, because of its policy, its size, its sources or a full store",
+	NotKept:      "not kept, because its TTL or that of a source is 0",
+	NodeOnly:     "not in the store; a node that has it holds it alone",
 }
 
 // A Duration is milliseconds in JSON.
@@ -182,12 +190,10 @@ func (b *block) key(k Key) {
 	if k.InvalidatedAgo != nil {
 		b.line("  invalidated", "%v ago", *k.InvalidatedAgo)
 	}
-	if l := k.Lease; l != nil {
-		b.line("  lease", "held by %s, renewed %s; lapses after %v of silence",
-			keytext.String(l.Holder), english.Plural(int(l.Renewals), "time", ""), l.TTL)
-	} else {
-		b.line("  lease", "free")
+	if k.RefreshedAgo != nil {
+		b.line("  refreshed", "%v ago", *k.RefreshedAgo)
 	}
+	b.lease(k.Lease)
 	if f := k.Failures; f != nil {
 		next := "the next read may try again"
 		if f.RetryIn > 0 {
@@ -207,6 +213,22 @@ func (b *block) key(k Key) {
 	}
 }
 
+func (b *block) lease(l *Lease) {
+	if l == nil {
+		b.line("  lease", "free")
+		return
+	}
+	held := fmt.Sprintf("held by %s, renewed %s", keytext.String(l.Holder), english.Plural(int(l.Renewals), "time", ""))
+	switch {
+	case l.Silence == nil:
+		b.line("  lease", "%s; lapses after %v of silence", held, l.TTL)
+	case *l.Silence < l.TTL:
+		b.line("  lease", "%s, silent for %v; lapses after %v of silence", held, *l.Silence, l.TTL)
+	default:
+		b.line("  lease", "%s, silent for %v; lapsed, so the next load takes it over", held, *l.Silence)
+	}
+}
+
 func (b *block) value(v Value) {
 	b.line("  version", "%s", keytext.String(v.Version))
 	state := meanings[v.State]
@@ -222,11 +244,17 @@ func (b *block) value(v Value) {
 	b.line("    state", "%s", state)
 	b.line("    age", "%v", v.Age)
 	b.line("    delta", "%v", v.Delta)
+	if v.State == NodeOnly {
+		return // the store has nothing more of it
+	}
 	b.line("    policy", "TTL %v, StaleFor %v, StaleIfError %v", v.TTL, v.StaleFor, v.StaleIfError)
 	for _, tag := range v.Tags {
 		b.line("    tag", "%s", keytext.String(tag))
 	}
 	b.sources(v.Sources)
+	if v.TooManySources {
+		b.line("    source", "too many to list, so it goes on any invalidation in the group")
+	}
 	if v.NotFound {
 		b.line("    value", "none: the origin does not have the key")
 		return
