@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/mutant"
@@ -37,7 +39,7 @@ func (n *Node) applyOriginLag(r *callResult, kl keyLoad, last lastInvalidated) {
 
 // cutShort makes a draft stale at until. It is then served for as long as its load took, while it is refreshed.
 func (n *Node) cutShort(d *draft, until clock.Unix) {
-	grace := d.Delta
+	grace := d.Delta.Truncate(time.Microsecond) // as a copy has it, so that policy can tell it from a longer StaleFor
 	if n.cfg.Strategy.NeverStale {
 		grace = 0
 	}

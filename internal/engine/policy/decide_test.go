@@ -12,6 +12,9 @@ func value(s Status) State { return State{Life{Stale: 1000, Delta: 100}, &s} }
 
 func TestUse(t *testing.T) {
 	all := Status{Content: Found, StaleFor: 100, StaleIfError: 200, KeepFor: 300}
+	cutShort := Status{Content: Found, Provisional: true, StaleFor: 100}
+	expired := cutShort
+	expired.Expired = true
 	for name, test := range map[string]struct {
 		state State
 		now   clock.Time
@@ -27,6 +30,8 @@ func TestUse(t *testing.T) {
 		"past StaleIfError":      {value(all), 1200, AsPrevious},
 		"past KeepFor":           {value(all), 1300, Unusable},
 		"stale, and no window":   {value(Status{Content: Found}), 1000, Unusable},
+		"cut short":              {value(cutShort), 1000, AsStale},
+		"cut short, and expired": {value(expired), 1000, Unusable},
 		"unkept is never served": {value(Status{Content: PreviousOnly, StaleFor: 300, KeepFor: 300}), 0, AsPrevious},
 	} {
 		if got := test.state.Use(test.now); got != test.want {
