@@ -155,3 +155,13 @@ func TestSoftPurgesMakeNobodyWaitForOriginLag(t *testing.T) {
 		s.wantRequests(5)
 	})
 }
+
+func TestASoftPurgeOfAResponseThatWasCutShortServesNothingStaleUnasked(t *testing.T) {
+	onSites(t, httpcache.Options{}, func(s *site) {
+		s.answer(200, "Cache-Control: max-age=60, must-revalidate")
+		must(s, s.caches[0].PurgeAll(s.Context()))
+		s.get("/")
+		must(s, s.caches[0].SoftPurgeAll(s.Context()))
+		s.get("/").wantSerial(2)
+	})
+}

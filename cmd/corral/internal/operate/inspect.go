@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
@@ -128,6 +129,15 @@ func describeInvalidation(key *Key, e *record.Entry, now clock.Unix) {
 	}
 }
 
+// useAfter returns what a node does with a value that has been stale for so long.
+func useAfter(v *record.Value, stale time.Duration) policy.Use {
+	status := policy.Status{
+		Content: policy.Found, Expired: v.ExpiredAt != 0, Provisional: v.Provisional,
+		StaleFor: v.StaleFor, StaleIfError: v.StaleIfError,
+	}
+	return policy.State{Life: policy.Life{Delta: v.Delta}, Status: &status}.Use(clock.Time(stale))
+}
+
 func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.Head, now clock.Unix) Value {
 	v := *c.Value
 	if verdict.ExpiredAt != 0 {
@@ -144,7 +154,7 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		TTL: Duration(v.TTL), StaleFor: Duration(v.StaleFor), StaleIfError: Duration(v.StaleIfError),
 	}
 	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
-	switch {
+	switch use := useAfter(&v, -left); {
 	case verdict.Deleted:
 		out.State = Deleted
 		out.FreshLeft = 0
@@ -154,9 +164,9 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		out.State = NotKept
 	case left > 0:
 		out.State = Fresh
-	case -left < v.StaleFor:
+	case use == policy.AsStale:
 		out.State = Stale
-	case -left < v.StaleIfError:
+	case use == policy.AfterFailure:
 		out.State = StaleIfError
 	default:
 		out.State = Expired

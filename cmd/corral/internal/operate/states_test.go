@@ -43,6 +43,16 @@ func TestInspectSaysThatOriginLagCutAValueShort(t *testing.T) {
 	})
 }
 
+func TestInspectSaysThatAnExpireEndsAValueThatWasCutShort(t *testing.T) {
+	bubble(t, func(r *rig) {
+		c := r.node(func(o *options) { o.StaleIfError = 0 })
+		r.must(c.Delete(r.Context(), "k"))
+		r.load(c, "k", "v")
+		r.must(c.Expire(r.Context(), "k"))
+		r.wantOfKey("expired, not served; last fresh 0s ago (expired by key)")
+	})
+}
+
 func TestInspectTellsARefreshFromAnInvalidation(t *testing.T) {
 	bubble(t, func(r *rig) {
 		c := r.node()
