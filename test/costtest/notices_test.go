@@ -30,11 +30,10 @@ func loadEach(t *testing.T, fleet []*cache, keys []string, o *origin) {
 	running.Wait()
 }
 
-func TestColdLoadsCostAtMostTwiceTheBytesOnTenTimesTheNodes(t *testing.T) {
+func TestAColdLoadReads200BytesOn8NodesAnd400On80(t *testing.T) {
 	for _, nearTTL := range []time.Duration{0, time.Minute} {
 		t.Run(fmt.Sprint("NearTTL ", nearTTL), func(t *testing.T) {
-			bytesFor := map[int]int{}
-			for _, nodes := range []int{8, 80} {
+			for nodes, most := range map[int]int{8: 200, 80: 400} {
 				t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 					server, fleet, keys := testserver.Redis(t), make([]*cache, nodes), numbered("k", 10_000)
 					for i := range fleet {
@@ -43,16 +42,15 @@ func TestColdLoadsCostAtMostTwiceTheBytesOnTenTimesTheNodes(t *testing.T) {
 					loadEach(t, fleet, numbered("first", 800), originOf(200)) // opens the connections
 					o, before, began := originOf(200), server.Info("total_net_output_bytes"), time.Now()
 					loadEach(t, fleet, keys, o)
-					bytesFor[nodes] = server.Info("total_net_output_bytes") - before
-					t.Logf("%s from Redis; %.0f loads a second",
-						megabytes(bytesFor[nodes]), float64(len(keys))/time.Since(began).Seconds())
+					read := server.Info("total_net_output_bytes") - before
+					t.Logf("%s from Redis; %.0f loads a second", megabytes(read), float64(len(keys))/time.Since(began).Seconds())
 					if loads := int(o.loads.Load()); loads != len(keys) {
 						t.Errorf("%d loads of %d keys", loads, len(keys))
 					}
+					if read > most*len(keys) {
+						t.Errorf("%d bytes for each load, want %d at most", read/len(keys), most)
+					}
 				})
-			}
-			if bytesFor[80] > 2*bytesFor[8] {
-				t.Errorf("%.1f times the bytes", float64(bytesFor[80])/float64(bytesFor[8]))
 			}
 		})
 	}

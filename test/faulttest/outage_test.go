@@ -159,6 +159,7 @@ func loseShard(t *testing.T, connect func() store.Store, servers []*testserver.S
 	}
 
 	f := newFleet(t, connect, options{TTL: time.Hour, StoreTimeout: 2 * time.Second})
+	began := time.Now()
 	f.warm(keys[:warmKeys])
 	victim.Kill()
 	tr := f.newTraffic().during(keys, func() {
@@ -167,21 +168,26 @@ func loseShard(t *testing.T, connect func() store.Store, servers []*testserver.S
 	})
 	tr.wantNoErrors()
 
-	used, lostLoads, lostKeys := f.used(), 0, 0
+	used := f.used()
+	reloads := nodes * int(time.Since(began)/time.Second) // a node trusts for a second what it cannot confirm
+	var lostLoads, lostKeys int
 	for _, key := range keys {
-		least, most := 1, 1
-		switch {
-		case key < warmKeys:
-			least, most = 0, 0 // on a dead shard, the nodes' copies serve
-		case lost[key]:
-			most, lostLoads, lostKeys = nodes, lostLoads+used.byKey[key], lostKeys+1
+		least := 1
+		if key < warmKeys {
+			least = 0
+		}
+		most := least
+		if lost[key] {
+			most = least*nodes + reloads
+			lostLoads += used.byKey[key]
+			lostKeys++
 		}
 		if n := used.byKey[key]; n < least || n > most {
 			t.Errorf("key %d (on the dead shard: %t) was loaded %d times; want %d to %d", key, lost[key], n, least, most)
 		}
 	}
-	t.Logf("%d loads of %d cold keys on the dead shard, %d of the other %d; %v",
-		lostLoads, lostKeys, used.loads-lostLoads, warmKeys-lostKeys, tr)
+	t.Logf("in %v, %d loads of %d keys on the dead shard, %d of the other %d; %v",
+		time.Since(began).Round(ms), lostLoads, lostKeys, used.loads-lostLoads, len(keys)-lostKeys, tr)
 
 	live := slices.DeleteFunc(keys, func(key int) bool { return lost[key] })
 	tr = f.newTraffic()

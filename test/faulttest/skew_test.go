@@ -66,6 +66,10 @@ func shift(key string, raw []byte, by time.Duration) (shifted []byte) {
 		move(by, &t.DeletedAt, &t.ExpiredAt, &t.Until)
 		shifted = t.Marshal()
 	case e.Era != 0:
+		if e.Lease.Token != 0 {
+			renewals := e.Lease.Renewals()
+			e.Lease.Beat = record.NewLease(0, 0, "", e.Lease.RenewedAt().Add(by)).Beat + renewals
+		}
 		move(by, &e.InvalidatedAt, &e.HeldUntil, &e.Failure.At)
 		for i := range e.Values {
 			move(by, &e.Values[i].At, &e.Values[i].ExpiredAt)
@@ -92,6 +96,7 @@ func TestSkewedClocksBreakNeitherLeasesNorInvalidations(t *testing.T) {
 	t.Parallel()
 	f := skewedFleet(t, onRedis(t, testserver.Redis(t).Client), options{
 		TTL: time.Hour, Adapt: func(_ int, _ row, p *corral.Policy) { p.Tags = []string{"all"} },
+		OriginLag: -1, // or the loads after each invalidation would depend on the machine's speed
 	})
 	f.behave(3500*ms, false) // longer than LeaseTTL
 	tr := f.newTraffic().lasting(hot, time.Second)

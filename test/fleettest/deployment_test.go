@@ -68,7 +68,7 @@ var busyPromises = []promise{
 	{"InvalidationBeatsARunningLoad", invalidationBeatsARunningLoad},
 	{"InvalidationReachesNearCopies", invalidationReachesNearCopies},
 	{"OddKeysStayApart", oddKeysStayApart},
-	{"AnOversizedValueIsServedButNotKept", anOversizedValueIsServedButNotKept},
+	{"AnOversizedValueStaysOnItsNode", anOversizedValueStaysOnItsNode},
 	{"OverlappingBatchesLoadEachKeyOnce", overlappingBatchesLoadEachKeyOnce},
 	{"AWarmBatchCostsOneReadPerServer", aWarmBatchCostsOneReadPerServer},
 	{"DeletingATagCostsTheSameForAnyNumberOfValues", deletingATagCostsTheSameForAnyNumberOfValues},

@@ -53,26 +53,30 @@ func oddKeysStayApart(t *testing.T, d deployment) {
 	wantValue(t, fleet[0], keys[0], constant("newer"), "new")
 }
 
-func anOversizedValueIsServedButNotKept(t *testing.T, d deployment) {
+func anOversizedValueStaysOnItsNode(t *testing.T, d deployment) {
 	huge := strings.Repeat("x", 1<<20)
 	var log bytes.Buffer // read once the node is closed
 	opts := options()
+	opts.OriginLag = -1 // or the small value would last for only a second
 	opts.Logger = slog.New(slog.NewTextHandler(&log, nil))
 	node := newFleet(t, d, 1, opts)[0]
+	opts.Logger = options().Logger
+	other := newFleet(t, d, 1, opts)[0]
 
-	const reads = 4
-	for range reads {
-		wantValue(t, node, "k", constant(huge), huge)
+	wantValue(t, node, "k", constant(huge), huge)
+	for range 3 {
+		wantValue(t, node, "k", constant("unused"), huge)
 	}
-	if _, err := node.Peek(t.Context(), "k"); !errors.Is(err, corral.ErrMiss) {
-		t.Errorf("Peek gave error %v, want a miss", err)
+	if _, err := other.Peek(t.Context(), "k"); !errors.Is(err, corral.ErrMiss) {
+		t.Errorf("Peek on another node gave error %v, want a miss", err)
 	}
+	must(t, other.Delete(t.Context(), "k"))
 	wantValue(t, node, "k", constant("small"), "small")
-	wantValue(t, node, "k", constant("unused"), "small")
+	wantValue(t, other, "k", constant("unused"), "small")
 
 	must(t, node.Close())
-	if stats := node.Stats(); stats.NotKept != reads || stats.Outages != 0 {
-		t.Errorf("%d results not kept and %d outages, want %d and 0", stats.NotKept, stats.Outages, reads)
+	if stats := node.Stats(); stats.NotKept != 1 || stats.Outages != 0 {
+		t.Errorf("%d results not kept and %d outages, want 1 and 0", stats.NotKept, stats.Outages)
 	}
 	if text := log.String(); !strings.Contains(text, "size limit") || strings.Count(text, "\n") > 2 {
 		t.Errorf("want the size limit logged, and not for each read; the log is:\n%s", text)
