@@ -73,7 +73,8 @@ func (s *shop) discount(ctx context.Context, seller, percent int64) error {
 // errNotYetVisible is a write that is committed, while its invalidation is still being retried.
 var errNotYetVisible = errors.New("saved, but the old price may show for a while")
 
-// write commits first and invalidates after: the other way round, a load in between would cache the old row.
+// write commits first and invalidates after: the other way round, a load in between would cache the old row, and only
+// OriginLag would limit for how long.
 func write(ctx context.Context, commit, invalidate func(context.Context) error) error {
 	// If a client that hangs up could end the wait for the commit, the invalidation might overtake it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)

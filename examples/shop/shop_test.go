@@ -157,8 +157,9 @@ func TestTwoInstancesActAsOneCache(t *testing.T) {
 		herd.Wait()
 		log.want(t, "sales[10]", "products[[1 3 4 5 6 7 8 9 10]]", "prices[[1 3 4 5 6 7 8 9 10]]")
 	})
-	t.Run("a new price shows on every page of the other instance at once", func(t *testing.T) {
+	t.Run("a new price shows on every page of the other instance", func(t *testing.T) {
 		a.do(t, "PUT /products/2/price?cents=750", http.StatusNoContent)
+		time.Sleep(time.Second) // a price that is read within OriginLag would be read once more, in a later step
 		b.wantPrices(t, "/trending", "1001 750 1003 1004 1005 1006 1007 1008 1009 1010")
 		b.wantPrices(t, "/products/2", "750")
 		log.want(t, "prices[2 750]", "prices[[2]]")

@@ -32,6 +32,9 @@ const (
 	defaultStoreTimeout = 250 * ms
 	// patient is the StoreTimeout of tests that are not about it, so that a busy machine causes no outage.
 	patient = 20 * time.Second
+	// noLag is the OriginLag of tests that count the loads after an invalidation. On a busy machine the default would be
+	// up before they end, and add a load.
+	noLag = -1
 )
 
 var (

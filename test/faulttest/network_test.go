@@ -49,7 +49,7 @@ func TestLatencyCostsNoLoads(t *testing.T) {
 	t.Parallel()
 	n, keys := newNetwork(t, testserver.Redis(t)), keysUpTo(20)
 	n.poison("latency", 1, map[string]int{"latency": 40, "jitter": 30})
-	f := newFleet(t, onRedis(t, n.client), options{TTL: time.Hour})
+	f := newFleet(t, onRedis(t, n.client), options{TTL: time.Hour, OriginLag: noLag})
 	tr := f.newTraffic().lasting(keys, time.Second)
 	tr.wantNoErrors()
 	after := f.newTraffic()
@@ -131,7 +131,7 @@ func TestStalledSubscriptionDelaysAnInvalidationByNearTTLAtMost(t *testing.T) {
 	n := newNetwork(t, server)
 	direct, proxied := onRedis(t, server.Client), onRedis(t, n.client)
 	f := newFleet(t, func() store.Store { return watchingVia{direct(), proxied()} },
-		options{TTL: time.Hour, NearTTL: nearTTL})
+		options{TTL: time.Hour, NearTTL: nearTTL, OriginLag: noLag})
 	f.warm(hot)
 	admin := server.Client()
 	subscribed := func() bool { return admin.PubSubNumSub(t.Context(), names.Topic).Val()[names.Topic] == nodes }

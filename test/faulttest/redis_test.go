@@ -35,6 +35,9 @@ func readWithoutWrites(t *testing.T, f *fleet, reads int) {
 		}
 		loads, most := f.used().loads, 2 // a node drops its copies when it changes its mind about the store
 		t.Logf("failing origin %t: %d loads in %d reads, %d outages", failing, loads, reads, f.total(outages))
+		if f.nodes[0].Stats().StoreDown {
+			most = max(most, 1+int(time.Since(began).Seconds())) // it trusts a copy for a second
+		}
 		if failing {
 			tr.wantNoErrors(errOrigin, corral.ErrBackoff)
 			most = 9 + int(time.Since(began).Seconds())
@@ -106,7 +109,7 @@ func TestDeleteHoldsAfterAFailoverBehindOneAddress(t *testing.T) {
 		old, promoted, keys := start(t), start(t), keysUpTo(20)
 		promoted.Follow(old)
 		address := testserver.NewLink(t, old)
-		f := newFleet(t, onRedis(t, address.Client), options{TTL: time.Hour})
+		f := newFleet(t, onRedis(t, address.Client), options{TTL: time.Hour, OriginLag: noLag})
 		f.behave(0, false)
 		f.warm(keys)
 		f.newTraffic().lasting(keys, 200*ms) // opens more connections
@@ -154,7 +157,8 @@ func TestClearOnAnotherDatabaseLeavesTheFleetAlone(t *testing.T) {
 
 func TestClusterOfOneShardServesTagsAndBatchesToAPlainClient(t *testing.T) {
 	t.Parallel()
-	f, keys := newFleet(t, onRedis(t, testserver.RedisOneShard(t).Client), withTags(options{TTL: time.Hour})), keysUpTo(50)
+	f := newFleet(t, onRedis(t, testserver.RedisOneShard(t).Client), withTags(options{TTL: time.Hour, OriginLag: noLag}))
+	keys := keysUpTo(50)
 	for round := range 2 {
 		for _, node := range f.nodes {
 			_, err := node.GetMany(t.Context(), keys, f.loadMany)
@@ -191,7 +195,7 @@ func TestFullServerIsNoOutageInAnyVersion(t *testing.T) {
 	testserver.OnEachRedis(t, func(t *testing.T, start testserver.Starter) {
 		server, keys := start(t, "--maxmemory-policy", "noeviction"), keysUpTo(4)
 		var subscribed, deletes atomic.Int32
-		f := newFleet(t, onRedis(t, server.Client), options{TTL: time.Hour}, func(o *options) {
+		f := newFleet(t, onRedis(t, server.Client), options{TTL: time.Hour, OriginLag: noLag}, func(o *options) {
 			o.Store = listening{o.Store.(*redisstore.Store), &subscribed, &deletes}
 		})
 		f.warm(keys[:2])

@@ -96,7 +96,7 @@ func TestSkewedClocksBreakNeitherLeasesNorInvalidations(t *testing.T) {
 	t.Parallel()
 	f := skewedFleet(t, onRedis(t, testserver.Redis(t).Client), options{
 		TTL: time.Hour, Adapt: func(_ int, _ row, p *corral.Policy) { p.Tags = []string{"all"} },
-		OriginLag: -1, // or the loads after each invalidation would depend on the machine's speed
+		OriginLag: noLag,
 	})
 	f.behave(3500*ms, false) // longer than LeaseTTL
 	tr := f.newTraffic().lasting(hot, time.Second)

@@ -47,6 +47,12 @@ func options() corral.Options[string, string] {
 	}
 }
 
+// withoutLag is for tests that expect what was loaded after an invalidation to stay, however slow the machine is.
+func withoutLag(opts corral.Options[string, string]) corral.Options[string, string] {
+	opts.OriginLag = -1
+	return opts
+}
+
 // tagged gives every value the tag "all", and its key as another.
 func tagged(opts corral.Options[string, string]) corral.Options[string, string] {
 	opts.Adapt = func(key, _ string, policy *corral.Policy) { policy.Tags = []string{"all", key} }

@@ -37,7 +37,7 @@ func shortAndLongTTLsHold(t *testing.T, d deployment) {
 func oddKeysStayApart(t *testing.T, d deployment) {
 	long := strings.Repeat("}{a b}\r\n", 128)
 	keys := []string{long + "1", long + "2", "", " ", "{}", "}", "a\nb", `"a\nb"`, "\xff\x00"}
-	fleet := newFleet(t, d, 2, tagged(options()))
+	fleet := newFleet(t, d, 2, withoutLag(tagged(options())))
 	o := &origin{}
 	for _, key := range keys {
 		wantValue(t, fleet[0], key, o.load, key)
@@ -56,8 +56,7 @@ func oddKeysStayApart(t *testing.T, d deployment) {
 func anOversizedValueStaysOnItsNode(t *testing.T, d deployment) {
 	huge := strings.Repeat("x", 1<<20)
 	var log bytes.Buffer // read once the node is closed
-	opts := options()
-	opts.OriginLag = -1 // or the small value would last for only a second
+	opts := withoutLag(options())
 	opts.Logger = slog.New(slog.NewTextHandler(&log, nil))
 	node := newFleet(t, d, 1, opts)[0]
 	opts.Logger = options().Logger
@@ -132,7 +131,7 @@ func TestAHugeBatchLoadsEachKeyOnce(t *testing.T) {
 }
 
 func versionsShareInvalidationsButNotValues(t *testing.T, d deployment) {
-	opts := options()
+	opts := withoutLag(options())
 	opts.Version = "old"
 	olds := newFleet(t, d, 2, opts)
 	opts.Version = "new"
