@@ -59,7 +59,7 @@ func (n *Node) cutShort(d *draft, until clock.Unix) {
 func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) lastInvalidated {
 	last := lastInvalidated{deleted: r.head.LastClearOf(n.names.Member)}
 	if !n.responses {
-		last.deleted = max(last.deleted, kl.flight.seen.record().InvalidatedAt) // which does not say what it was
+		last.deleted = max(last.deleted, kl.flight.seen.entry().InvalidatedAt) // which does not say what it was
 	}
 	for _, item := range tags {
 		t := record.ParseTag(item.Value)
