@@ -39,7 +39,11 @@ func (n *Node) applyOriginLag(r *callResult, kl keyLoad, last lastInvalidated) {
 
 // cutShort makes a draft stale at until. It is then served for as long as its load took, while it is refreshed.
 func (n *Node) cutShort(d *draft, until clock.Unix) {
-	grace := d.Delta.Truncate(time.Microsecond) // as a copy has it, so that policy can tell it from a longer StaleFor
+	grace := d.Delta
+	if d.StaleFor < d.Delta {
+		// Just under Delta as a copy has it. That tells policy that the value's own StaleFor does not allow this time.
+		grace = max(d.Delta.Truncate(time.Microsecond)-1, 0)
+	}
 	if n.cfg.Strategy.NeverStale {
 		grace = 0
 	}

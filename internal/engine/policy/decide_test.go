@@ -12,7 +12,7 @@ func value(s Status) State { return State{Life{Stale: 1000, Delta: 100}, &s} }
 
 func TestUse(t *testing.T) {
 	all := Status{Content: Found, StaleFor: 100, StaleIfError: 200, KeepFor: 300}
-	cutShort := Status{Content: Found, Provisional: true, StaleFor: 100}
+	cutShort := Status{Content: Found, Provisional: true, StaleFor: 99}
 	expired := cutShort
 	expired.Expired = true
 	for name, test := range map[string]struct {

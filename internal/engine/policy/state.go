@@ -73,9 +73,9 @@ func (s State) Use(now clock.Time) Use {
 	return Unusable
 }
 
-// hasLostItsGrace reports whether an Expire has marked a value that was cut short. Such a value has a StaleFor of one
-// load's time even in a cache that serves nothing stale, and that is not for what an Expire has called out of date.
-func (s State) hasLostItsGrace() bool { return s.Provisional && s.Expired && s.StaleFor <= s.Delta }
+// hasLostItsGrace reports whether an Expire has marked a value that was cut short. Even in a cache that serves nothing
+// stale, such a value has a StaleFor of just under its Delta. That is not for what an Expire has called out of date.
+func (s State) hasLostItsGrace() bool { return s.Provisional && s.Expired && s.StaleFor < s.Delta }
 
 // HasResult reports whether there is a result for the callers who waited for its load, who may have it at any age.
 func (s State) HasResult() bool { return s.Status != nil && s.Content >= Found && !s.Deleted }
