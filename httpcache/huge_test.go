@@ -58,13 +58,13 @@ func onDistantStores(t *testing.T, size int, test func(t *testing.T, s *distantS
 	})
 	for _, parts := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
+			t.Cleanup(func() { time.Sleep(time.Minute) }) // for reads to end, once the caches have closed
 			distant := &distantStore{Store: memstore.New()}
 			opts := httpcache.Options{Name: "site", Store: distant}
 			if parts {
 				opts.Store = distantStoreWithParts{distant}
 			}
 			test(t, distant, func() http.Handler { return newCache(t, opts).Handler(origin) })
-			time.Sleep(time.Minute) // for reads to end
 		})
 	}
 }

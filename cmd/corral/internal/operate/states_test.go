@@ -45,7 +45,10 @@ func TestInspectSaysThatOriginLagCutAValueShort(t *testing.T) {
 
 func TestInspectSaysThatAnExpireEndsAValueThatWasCutShort(t *testing.T) {
 	bubble(t, func(r *rig) {
-		c := r.node(func(o *options) { o.StaleIfError = 0 })
+		c := r.node(func(o *options) {
+			o.StaleFor = 0
+			o.StaleIfError = 0
+		})
 		r.must(c.Delete(r.Context(), "k"))
 		r.load(c, "k", "v")
 		r.must(c.Expire(r.Context(), "k"))
