@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -119,7 +118,7 @@ func TestAnOutageOfTheStoreLengthensNoLifetime(t *testing.T) {
 func TestAResponseThatThereIsNoRoomToLoadAgainIsAHit(t *testing.T) {
 	fill := func(s *site) {
 		s.answer(200, forAMinute)
-		for _, target := range strings.Fields("/a /b /c") {
+		for _, target := range []string{"/a", "/b", "/c"} {
 			s.get(target)
 		}
 	}
