@@ -98,7 +98,7 @@ func New(opts Options) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("httpcache: %w", err)
 	}
-	engine.NodeOf(c.entries).HoldResponses()
+	engine.NodeOf(c.entries).StartLagByTagsOnly()
 	return c, nil
 }
 

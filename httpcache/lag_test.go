@@ -64,25 +64,14 @@ func TestAResponseThatWasCutShortSaysSoWhileItIsLoadedAgain(t *testing.T) {
 	}
 }
 
-func TestTheLoadThatOriginLagAddsFailsNoRequest(t *testing.T) {
-	for directives, servedFor := range map[string]time.Duration{
-		"max-age=60":                    time.Minute,
-		"max-age=60, must-revalidate":   time.Minute,
-		"max-age=60, stale-if-error=60": 2 * time.Minute,
-	} {
-		onSites(t, httpcache.Options{}, func(s *site) {
-			s.answer(200, "Cache-Control: "+directives)
-			s.purgeAndLoad()
-			s.answer(503)
-			time.Sleep(10 * time.Second)
-			s.get("/").wantSerial(1).wantField("Age", "11").
-				wantField("Cache-Status", "corral; fwd=stale; detail=stale-if-error; ttl=0")
-			time.Sleep(servedFor - 12*time.Second)
-			s.get("/").wantSerial(1)
-			time.Sleep(2 * time.Second)
-			s.get("/").wantStatus(503)
-		})
-	}
+func TestAResponseThatWasCutShortDoesNotStandInForALoadThatFails(t *testing.T) {
+	onSites(t, httpcache.Options{}, func(s *site) {
+		s.answer(200, "Cache-Control: max-age=60, stale-if-error=60")
+		s.purgeAndLoad() // which may have got the purged page
+		s.answer(503)
+		time.Sleep(10 * time.Second)
+		s.get("/").wantStatus(503)
+	})
 }
 
 func TestAResponseThatWasCutShortIsNotRenewedByA304(t *testing.T) {

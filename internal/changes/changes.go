@@ -102,11 +102,11 @@ func (l *Log) last(name Name, k Kind) clock.Tick {
 	return max(l.recent[name][k], l.older[name][k], l.forgotten.Last(k))
 }
 
-// Last returns the tick of the last change of a kind to a name, or to everything; or 0.
-func (l *Log) Last(name Name, k Kind) clock.Tick {
+// Invalidated returns the tick at which a name was last expired or deleted; or 0.
+func (l *Log) Invalidated(name Name) clock.Tick {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return max(l.last(name, k), l.All.Last(k))
+	return max(l.last(name, Expired), l.last(name, Deleted))
 }
 
 // RecordAll notes a change to everything.

@@ -101,7 +101,7 @@ func (n *Node) causeOf(f *flight) Cause {
 		return CauseEarly
 	case state.HasResult():
 		return CauseExpired
-	case clock.Wall().Sub(max(s.entry().InvalidatedAt, n.invalidatedHere(f.key, nil).at())) < record.TombstoneTTL:
+	case clock.Wall().Sub(max(s.entry().InvalidatedAt, n.invalidatedHere(f.key, nil))) < record.TombstoneTTL:
 		return CauseInvalidated
 	case s.lapsed:
 		return CauseExpired

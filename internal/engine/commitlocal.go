@@ -22,7 +22,7 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	unwanted := f.beaten || verdict.Deleted
 	refreshes := kl.draft != nil && kl.draft.refreshed && !unwanted
 	if kl.draft != nil && kl.local {
-		n.applyOriginLag(r, kl, n.invalidatedInStore(r, kl, nil).with(n.invalidatedHere(f.key, kl.draft.Tags)))
+		n.applyOriginLag(r, kl, max(n.invalidatedInStore(r, kl, nil), n.invalidatedHere(f.key, kl.draft.Tags)))
 	}
 	if kl.draft != nil && verdict.ExpiredAt != 0 {
 		kl.draft.Expire(kl.draft.At)

@@ -13,80 +13,68 @@ import (
 // A load that begins just after an invalidation may still read the old row: the change has yet to commit, or to reach a
 // replica. So its value is fresh only until OriginLag has passed since the invalidation.
 
-// lastInvalidated has the times of the last invalidations that cover a value, or 0 for none.
-type lastInvalidated struct{ deleted, expired clock.Unix }
-
-func (l lastInvalidated) at() clock.Unix { return max(l.deleted, l.expired) }
-
-func (l lastInvalidated) with(other lastInvalidated) lastInvalidated {
-	return lastInvalidated{deleted: max(l.deleted, other.deleted), expired: max(l.expired, other.expired)}
-}
+// StartLagByTagsOnly is for httpcache, whose purges go by tags. It writes keys only to replace its markers, which says
+// nothing of the origin. It is called before the node is used.
+func (n *Node) StartLagByTagsOnly() { n.lagByTagsOnly = true }
 
 // applyOriginLag cuts the key's draft short if its load began too soon after the last invalidation that covers it.
-func (n *Node) applyOriginLag(r *callResult, kl keyLoad, last lastInvalidated) {
+func (n *Node) applyOriginLag(r *callResult, kl keyLoad, invalidatedAt clock.Unix) {
 	// An invalidation that the load has outlived came before it, whatever the clock that dated it says.
 	began := r.offset.Unix(kl.since.Time())
-	until := min(last.at(), began).Add(n.cfg.OriginLag)
-	if began >= until || mutant.Without(mutant.OriginLag) {
-		return
-	}
-	staleFor := kl.draft.StaleFor
-	n.cutShort(kl.draft, until)
-	if n.responses && began >= last.deleted.Add(n.cfg.OriginLag) {
-		kl.draft.StaleFor = max(kl.draft.StaleFor, staleFor) // which a soft purge allows even of the old response
+	until := min(invalidatedAt, began).Add(n.cfg.OriginLag)
+	if began < until && !mutant.Without(mutant.OriginLag) {
+		n.cutShort(kl, until)
 	}
 }
 
-// cutShort makes a draft stale at until. It is then served for as long as its load took, while it is refreshed.
-func (n *Node) cutShort(d *draft, until clock.Unix) {
+// cutShort makes the key's draft stale at until. It is then served for as long as its load took, while it is refreshed.
+func (n *Node) cutShort(kl keyLoad, until clock.Unix) {
+	d := kl.draft
+	whole := d.Value
 	grace := d.Delta
-	if d.StaleFor < d.Delta {
-		// Just under Delta as a copy has it. That tells policy that the value's own StaleFor does not allow this time.
+	switch {
+	case n.cfg.Strategy.NeverStale:
+		grace = 0
+	case d.StaleFor < d.Delta:
+		// Just under Delta as a copy has it, which tells policy that the value's own StaleFor does not allow this time.
 		grace = max(d.Delta.Truncate(time.Microsecond)-1, 0)
 	}
-	if n.cfg.Strategy.NeverStale {
-		grace = 0
-	}
-	whole := d.Value
 	d.CutShort(until, grace)
-	if n.responses && whole.TTL > 0 {
-		lost := whole.TTL - d.TTL
-		d.StaleIfError = lost + max(whole.StaleFor, whole.StaleIfError)
-		d.KeepFor = lost + whole.KeepFor
-	}
 	if n.names.Group {
 		d.EndsBy = earlier(d.EndsBy, until)
 	}
+	// After an Expire the value that it replaces may be served as stale, and this one is no older.
+	if old := kl.flight.seen.held; old.state().HasResult() && old.Expired {
+		d.StaleFor = max(d.StaleFor, min(whole.StaleFor, old.StaleFor))
+		d.StaleIfError = max(d.StaleIfError, min(whole.StaleIfError, old.StaleIfError))
+	}
 }
 
-// invalidatedInStore returns when the key, its cache or one of its tags was last invalidated, by their records.
-func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) lastInvalidated {
-	last := lastInvalidated{deleted: r.head.LastClearOf(n.names.Member)}
-	if !n.responses {
-		last.deleted = max(last.deleted, kl.flight.seen.entry().InvalidatedAt) // which does not say what it was
+// invalidatedInStore returns when the key, its cache or one of its tags was last invalidated, by their records; or 0.
+func (n *Node) invalidatedInStore(r *callResult, kl keyLoad, tags []*storeclient.Item) clock.Unix {
+	at := r.head.LastClearOf(n.names.Member)
+	if !n.lagByTagsOnly {
+		at = max(at, kl.flight.seen.entry().InvalidatedAt)
 	}
 	for _, item := range tags {
 		t := record.ParseTag(item.Value)
-		last = last.with(lastInvalidated{deleted: t.DeletedAt, expired: t.ExpiredAt})
+		at = max(at, t.DeletedAt, t.ExpiredAt)
 	}
-	return last
+	return at
 }
 
 // invalidatedHere is invalidatedInStore by the changes that this node has made or heard of.
-func (n *Node) invalidatedHere(k key, tags []string) lastInvalidated {
+func (n *Node) invalidatedHere(k key, tags []string) clock.Unix {
 	names := n.names.Tags(tags)
-	if !n.responses {
+	if !n.lagByTagsOnly {
 		names = append(names, k.name)
 	}
-	lastOf := func(kind changes.Kind) clock.Unix {
-		tick := n.cleared.Last(kind)
-		for _, name := range names {
-			tick = max(tick, n.changes.Last(changes.NameOf(name), kind))
-		}
-		if tick == 0 {
-			return 0
-		}
-		return n.clock.WallAt(tick)
+	tick := max(n.cleared.Last(changes.Deleted), n.changes.All.Last(changes.Deleted))
+	for _, name := range names {
+		tick = max(tick, n.changes.Invalidated(changes.NameOf(name)))
 	}
-	return lastInvalidated{deleted: lastOf(changes.Deleted), expired: lastOf(changes.Expired)}
+	if tick == 0 {
+		return 0
+	}
+	return n.clock.WallAt(tick)
 }

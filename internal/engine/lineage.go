@@ -104,7 +104,7 @@ func (n *Node) limitBySources(r *callResult, kl keyLoad) {
 		d.LimitFreshness(d.FreshBy)
 	}
 	if set.endsBy != 0 {
-		n.cutShort(d, set.endsBy)
+		n.cutShort(kl, set.endsBy)
 	}
 	if set.dead {
 		d.Stamp.Gen = 0 // which no tag's record has

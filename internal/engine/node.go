@@ -43,7 +43,7 @@ type Node struct {
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 
-	responses bool // see HoldResponses
+	lagByTagsOnly bool // see StartLagByTagsOnly
 
 	// The group's, which a hit is spared a step to.
 	clock   *clock.Clock

@@ -89,3 +89,13 @@ func PreviousOf(ctx context.Context) Previous {
 	}
 	return nil
 }
+
+// Replaced is PreviousOf for httpcache, which also has a use for a value that must not be renewed. The new value
+// inherits nothing from it.
+func Replaced(ctx context.Context) (value Boxed, mayRenew bool) {
+	l := attachedLoader(ctx)
+	if l == nil || l.replaces == nil {
+		return nil, false
+	}
+	return l.replaces.Value(), l.previous != nil && !l.replaces.Provisional
+}
