@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/store"
@@ -16,7 +17,8 @@ var errUnreachable = errors.New("connection refused")
 // faulty is one node's way to a store, with whatever is wrong with it.
 type faulty struct {
 	store.Store
-	delay time.Duration
+	delay    time.Duration
+	keysRead atomic.Int64
 
 	mu    sync.Mutex
 	fault fault
@@ -26,14 +28,15 @@ type faulty struct {
 }
 
 type fault struct {
-	down     bool
-	failNext int
-	frozen   chan struct{} // calls ignore their context until it is closed
-	full     bool
-	fullFor  string // if set, only the keys that contain it are on the server that is full
-	readOnly bool
-	maxBytes int
-	deaf     bool
+	down        bool
+	failNext    int
+	frozen      chan struct{} // calls ignore their context until it is closed
+	full        bool
+	fullFor     string // if set, only the keys that contain it are on the server that is full
+	readOnly    bool
+	readOnlyFor string // as fullFor
+	maxBytes    int
+	deaf        bool
 }
 
 func newFaulty() *faulty { return &faulty{Store: memstore.New()} }
@@ -68,6 +71,7 @@ func (f *faulty) enter(count func()) (fault, error) {
 }
 
 func (f *faulty) Get(ctx context.Context, keys []string) ([][]byte, error) {
+	f.keysRead.Add(int64(len(keys)))
 	if _, err := f.enter(func() {
 		if strings.Contains(strings.Join(keys, ""), ":k:") {
 			f.gets = append(f.gets, keys)
@@ -86,7 +90,7 @@ func (f *faulty) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, 
 	results := make([]store.Result, len(swaps))
 	for i, swap := range swaps {
 		switch {
-		case fault.readOnly:
+		case fault.readOnly && strings.Contains(swap.Key, fault.readOnlyFor):
 			results[i].Refused = errors.New("read only")
 		case fault.full && !swap.Urgent && strings.Contains(swap.Key, fault.fullFor):
 			results[i].Refused = errors.New("out of memory")
@@ -120,8 +124,7 @@ func (f *faulty) Watch(topic string, hear func(store.Notice)) func() {
 // troubled returns a node that reaches the rig's store by a way of its own.
 func (r rig) troubled(o options) (*cache, *faulty) {
 	r.Helper()
-	f := &faulty{Store: r.store}
-	r.store = f
+	r, f := r.troubledRig()
 	return r.node(o), f
 }
 

@@ -4,61 +4,13 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"strings"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/record"
-	"github.com/corral/corral/store"
 )
-
-// rewindable is a store that can be put back to a snapshot, as by a restart or a failover.
-type rewindable struct {
-	store.Store
-	mu   sync.Mutex
-	keys map[string]bool
-}
-
-func (s *rewindable) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, error) {
-	s.mu.Lock()
-	for _, swap := range swaps {
-		s.keys[swap.Key] = true
-	}
-	s.mu.Unlock()
-	return s.Store.Swap(ctx, swaps)
-}
-
-func (s *rewindable) written(suffix string) map[string]bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	keys := maps.Clone(s.keys)
-	maps.DeleteFunc(keys, func(key string, _ bool) bool { return !strings.HasSuffix(key, suffix) })
-	return keys
-}
-
-// rewinding returns a rig whose snapshot function notes the records with that suffix, and returns a way back to them.
-func (r rig) rewinding() (_ rig, snapshot func(suffix string) (restore func())) {
-	s := &rewindable{Store: r.store, keys: map[string]bool{}}
-	r.store = s
-	return r, func(suffix string) func() {
-		synctest.Wait()
-		saved := map[string][]byte{}
-		for key := range s.written(suffix) {
-			values, err := s.Get(r.Context(), []string{key})
-			r.ok(err)
-			saved[key] = values[0]
-		}
-		return func() {
-			for key := range s.written(suffix) {
-				r.overwrite(key, saved[key])
-			}
-		}
-	}
-}
 
 func TestInvalidationThatTheStoreForgotIsSentAgain(t *testing.T) {
 	calls := maps.Clone(deletions)
@@ -68,11 +20,11 @@ func TestInvalidationThatTheStoreForgotIsSentAgain(t *testing.T) {
 		for _, after := range []time.Duration{0, time.Second, 5 * time.Minute} {
 			t.Run(name+"/"+after.String(), func(t *testing.T) {
 				onFleets(t, func(r rig) {
-					r, snapshot := r.rewinding()
+					r, s := r.rewinding()
 					opts := options{TTL: time.Hour, Adapt: tagged("t")}
 					a := r.node(opts)
 					r.get(a, &origin{})
-					restore := snapshot("")
+					restore := r.snapshot(s, s.on(""))
 					pass(ms)
 					r.ok(call(r.Context(), a))
 					pass(after)
@@ -88,10 +40,10 @@ func TestInvalidationThatTheStoreForgotIsSentAgain(t *testing.T) {
 
 func TestLostLoadsClearNothing(t *testing.T) {
 	onFleets(t, func(r rig) {
-		r, snapshot := r.rewinding()
+		r, s := r.rewinding()
 		c := r.node(options{})
 		r.ok(c.Set(r.Context(), "k", "set"))
-		restore := snapshot("") // before any marker has been raised for the Set
+		restore := r.snapshot(s, s.on("")) // before any marker has been raised for the Set
 		r.want(r.get(r.node(options{}), &origin{}), "set", corral.Hit)
 		r.getMany(c, numbers(0, 10), &origin{})
 		pass(time.Second)
@@ -104,14 +56,14 @@ func TestLostLoadsClearNothing(t *testing.T) {
 func TestMoreForgottenInvalidationsThanANodeKeepsBecomeOneClear(t *testing.T) {
 	for _, marked := range []bool{false, true} {
 		onMemstore(t, 0, func(r rig) {
-			r, snapshot := r.rewinding()
+			r, s := r.rewinding()
 			c := r.node(options{})
 			if marked {
 				r.ok(c.Delete(r.Context(), "earlier"))
 			}
 			r.getMany(c, []string{"first", "k"}, &origin{})
 			pass(time.Second)
-			restore := snapshot("")
+			restore := r.snapshot(s, s.on(""))
 			r.ok(c.Delete(r.Context(), "first"))
 			r.ok(c.Delete(r.Context(), numbers(0, 200)...))
 			r.ok(c.Delete(r.Context(), "k"))
@@ -127,11 +79,11 @@ func TestMoreForgottenInvalidationsThanANodeKeepsBecomeOneClear(t *testing.T) {
 func TestHeadThatWentBackLosesNoLaterInvalidation(t *testing.T) {
 	for _, remembered := range []bool{true, false} {
 		onFleets(t, func(r rig) {
-			r, snapshot := r.rewinding()
+			r, s := r.rewinding()
 			o, opts := &origin{}, options{Adapt: func(k, _ string, p *corral.Policy) { p.Tags = []string{k} }}
 			c := r.node(opts)
 			fetch(r.Context(), c, "first", o.load)
-			restore := snapshot(":head")
+			restore := r.snapshot(s, containing(":head"))
 			for range 5 {
 				r.ok(c.DeleteTags(r.Context(), "j"))
 			}
@@ -152,11 +104,11 @@ func TestHeadThatWentBackLosesNoLaterInvalidation(t *testing.T) {
 
 func TestTagThatIsAheadOfTheHeadIsCachedAgain(t *testing.T) {
 	onFleets(t, func(r rig) {
-		r, snapshot := r.rewinding()
+		r, s := r.rewinding()
 		o, opts := &origin{}, options{Adapt: tagged("t")}
 		gone := r.node(opts)
 		r.get(gone, o)
-		restore := snapshot(":head")
+		restore := r.snapshot(s, containing(":head"))
 		r.ok(gone.DeleteTags(r.Context(), "t"))
 		r.ok(gone.Close())
 		restore()
@@ -239,11 +191,11 @@ func TestDeleteDropsTheTimeFromAClockThatIsFarAhead(t *testing.T) {
 func TestOnlyASureLossIsLogged(t *testing.T) {
 	for after, lines := range map[time.Duration]int{0: 0, time.Second: 1} {
 		onMemstore(t, 0, func(r rig) {
-			r, snapshot := r.rewinding()
+			r, s := r.rewinding()
 			book := &logBook{}
 			c := r.node(options{Logger: slog.New(slog.NewTextHandler(book, nil))})
 			r.get(c, &origin{})
-			restore := snapshot("")
+			restore := r.snapshot(s, s.on(""))
 			r.ok(c.Delete(r.Context(), "k"))
 			pass(after) // until the marker is raised, an earlier time can also be from another node's Delete
 			restore()
