@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/corral/corral"
@@ -57,4 +58,35 @@ func ExampleTag() {
 	// Output:
 	// reading seller 3
 	// reading seller 3
+}
+
+// Products are loaded in batches, yet deleting one price takes only its own product.
+func ExamplePerKey() {
+	ctx := context.Background()
+	shop := must(corral.NewGroup(corral.GroupOptions{}))
+	defer shop.Close()
+
+	prices := must(corral.New(corral.Options[int, int]{
+		Group: shop, Name: "prices", TTL: time.Hour,
+		Load: func(_ context.Context, id int) (int, error) { return 100 * id, nil },
+	}))
+	products := must(corral.New(corral.Options[int, string]{
+		Group: shop, Name: "products", TTL: time.Hour,
+		LoadMany: func(ctx context.Context, ids []int) (map[int]string, error) {
+			fmt.Println("loading", slices.Sorted(slices.Values(ids)))
+			cents, err := prices.GetMany(corral.PerKey(ctx), ids, nil)
+			labels := map[int]string{}
+			for id, price := range cents {
+				labels[id] = fmt.Sprintf("product %d costs %d", id, price)
+			}
+			return labels, err
+		},
+	}))
+
+	must(products.GetMany(ctx, []int{1, 2, 3}, nil))
+	check(prices.Delete(ctx, 2))
+	must(products.GetMany(ctx, []int{1, 2, 3}, nil))
+	// Output:
+	// loading [1 2 3]
+	// loading [2]
 }
