@@ -1,0 +1,58 @@
+package corral_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/corral/corral"
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/record"
+	"github.com/corral/corral/store"
+)
+
+// skewedLeases dates the leases that are written through it by a clock that is off.
+type skewedLeases struct {
+	store.Store
+	by time.Duration
+}
+
+func (s skewedLeases) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, error) {
+	swaps = slices.Clone(swaps)
+	now := clock.Wall().Add(s.by)
+	for i := range swaps {
+		e, _ := record.ParseEntry(swaps[i].Value)
+		if e.Lease.Token == 0 {
+			continue
+		}
+		renewals := e.Lease.Renewals()
+		e.Lease = record.NewLease(e.Lease.Token, e.Lease.TTL, e.Lease.Holder, now)
+		for range renewals {
+			e.Lease.Renew(now)
+		}
+		swaps[i].Value = e.Marshal()
+	}
+	return s.Store.Swap(ctx, swaps)
+}
+
+func TestLiveHolderWhoseClockIsOffIsNotTakenOver(t *testing.T) {
+	for _, by := range []time.Duration{-2 * time.Second, -10 * time.Second, -record.MaxSkew, time.Hour} {
+		t.Run(by.String(), func(t *testing.T) {
+			onFleets(t, func(r rig) {
+				skewed := r
+				skewed.store = skewedLeases{r.store, by}
+				o := &origin{delay: 8 * time.Second}
+				replies := []<-chan reply{r.begin(skewed.plain(options{}), o)}
+				for range 5 { // at several points between two renewals
+					replies = append(replies, r.begin(r.plain(options{}), o))
+					pass(1230 * ms)
+				}
+				for _, got := range replies {
+					r.want(<-got, "k1", corral.Loaded, corral.Shared)
+				}
+				r.wantLoads(o, 1)
+			})
+		})
+	}
+}
