@@ -171,12 +171,12 @@ func (n *Node) Set(ctx context.Context, user any, value Boxed) error {
 	// The next refresh is timed by the last load, which Set does not change.
 	var delta time.Duration
 	if c := n.cfg.Table.Get(user); c != nil {
-		delta = c.Delta
+		delta = c.delta()
 	}
 	began := n.clock.Tick()
 	offset := n.clock.Offset()
 	d.date(record.NewID(), offset.Unix(n.clock.Now()), delta, n.cfg.LeaseTTL)
-	n.store.Start()
+	n.useStore()
 	err = n.store.Set(ctx, k.name, &d.Value)
 
 	n.mu.Lock()

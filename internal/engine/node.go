@@ -9,17 +9,22 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/member"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/quiet"
 	"github.com/corral/corral/internal/record"
 )
+
+const forever time.Duration = math.MaxInt64
 
 // A Node is a corral.Cache without its types.
 type Node struct {
@@ -28,11 +33,13 @@ type Node struct {
 	group     *Group
 	names     record.Names
 	store     *protocol.Namespace
-	plain     *details     // shared by the copies that need no more; nil with a store or KeepWarm
-	ownLoader *boundLoader // that of Config.Loader
-	class     *limit.Class // nil without a Limiter
+	plain     *details         // shared by the copies that need no more; nil with a store or KeepWarm
+	ownLoader *boundLoader     // that of Config.Loader
+	class     *limit.Class     // nil without a Limiter
+	recorder  *member.Recorder // nil unless it is a member of a group with a store
 	log       *quiet.Logger
 	notFound  error           // what callers get for a key that the origin does not have
+	trustFor  time.Duration   // a copy, without a look: NearTTL, or forever without a store
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 
@@ -73,6 +80,7 @@ func New(cfg Config) *Node {
 		ownLoader:   &boundLoader{cfg.Loader, context.Background()},
 		log:         log,
 		notFound:    notFoundFor(cfg.NotFound),
+		trustFor:    cfg.NearTTL,
 		clock:       g.store.Clock,
 		changes:     g.store.Changes,
 		mu:          &g.mu,
@@ -87,6 +95,9 @@ func New(cfg Config) *Node {
 		n.names = g.names.OfMember(cfg.Name)
 	}
 	n.cleared = n.changes.Track(changes.NameOf(n.names.Cleared(n.names.Member)))
+	if cfg.Store == nil {
+		n.trustFor = forever
+	}
 	if cfg.Store == nil && cfg.KeepWarm == 0 {
 		status := policy.Status{Content: policy.Found, StaleFor: cfg.StaleFor, StaleIfError: cfg.StaleIfError}
 		n.plain = &details{Status: status, watch: &changes.Watch{Cache: n.cleared}, meta: &record.Value{}}
@@ -109,6 +120,10 @@ func (n *Node) start() {
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.wg.Go(n.maintain)
+	if n.names.Group && n.store.HasStore() {
+		n.recorder = member.NewRecorder(n.names, n.cfg.TTL+max(n.cfg.StaleFor, n.cfg.StaleIfError))
+		n.wg.Go(func() { n.store.RecordMember(n.ctx, n.recorder) })
+	}
 	if n.cfg.KeepWarm > 0 {
 		n.warmer.wake = protocol.NewSignal()
 		n.wg.Go(n.keepWarm)
@@ -135,6 +150,12 @@ func (n *Node) Close() (err error) {
 	n.cfg.Table.Clear()
 	n.log.Close()
 	return err
+}
+
+// useStore is called before the node reads a value from the store, or sets one.
+func (n *Node) useStore() {
+	n.store.Start()
+	n.recorder.Used()
 }
 
 // Closed reports whether Close has been called.
