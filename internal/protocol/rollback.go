@@ -32,6 +32,8 @@ const (
 	maxWitnesses    = 1024      // for each server, between two checks
 	longestRollback = time.Hour // the longest that Redis goes between snapshots by default
 	anchorEvery     = 10 * time.Second
+
+	lostInvalidations = "corral: the store has lost invalidations, by a failover or a restore; clearing the cache"
 )
 
 type rollbackGuard struct {
@@ -240,9 +242,13 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 		}
 	}
 	clearedSince := ns.knownMarks()[""] > s.cleared // by another node that found the same, or for any other reason
-	if hasOldValues && (lostVouched && !clearedSince || dropped && !keptRecent) {
-		ns.cfg.Listener.Warn("corral: the store has lost invalidations, by a failover or a restore; clearing the cache")
+	switch {
+	case hasOldValues && dropped && !keptRecent:
+		ns.cfg.Listener.Warn(lostInvalidations)
 		ns.sendAgain(invalidation{Clear, ns.Head})
+	case hasOldValues && lostVouched && !clearedSince:
+		ns.cfg.Listener.Warn(lostInvalidations)
+		ns.clearOnce(head, s.cleared)
 	}
 
 	s.wentBack = false
@@ -254,4 +260,15 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 		}
 	}
 	return true
+}
+
+// clearOnce clears everything, unless another node has done so since the Clear with that mark. Nodes that find the
+// same loss at the same moment have all read the head before any of them has written it, so the swap decides.
+func (ns *Namespace) clearOnce(head *headRead, since uint64) {
+	edit := clearOf([]string{""})
+	edit.done = func(_, now *record.Head, _ bool) bool { return now.Marks()[""] > since }
+	_, err := ns.updateHead(ns.ctx, head, 0, edit)
+	if err != nil {
+		ns.sendAgain(invalidation{Clear, ns.Head})
+	}
 }
