@@ -81,7 +81,7 @@ func (ns *Namespace) noteLoss(gen uint64) {
 func (ns *Namespace) learn(h *record.Head) {
 	ns.learnClears(h.Marks(), h.ClearedAt != 0 && (ns.head.heard.Load() != 0 || ns.head.missed.Load()))
 	if h.ClearedAt != 0 {
-		ns.witnessSeen(witness{invalidation{Clear, ns.Head}, position{n: h.Cleared}, h.ClearedAt})
+		ns.witnessSeen(witness{invalidation: invalidation{Clear, ns.Head}, left: position{n: h.Cleared}, at: h.ClearedAt})
 	}
 	ns.head.mu.Lock()
 	defer ns.head.mu.Unlock()

@@ -232,6 +232,11 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 	for i, w := range all {
 		now, exists := witnessOf(w.op, items[1+i])
 		undone := exists && now.precedes(w)
+		if w.inferred {
+			undone = w.missedBy(items[1+i])
+			all[i].left = now.left
+			all[i].inferred = false
+		}
 		if undone {
 			ns.sendAgain(w.invalidation)
 		}
@@ -253,7 +258,7 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 
 	s.wentBack = false
 	if len(recent) > 0 {
-		s.vouched = recent
+		s.vouched = all[len(vouched):]
 		s.cleared = ns.knownMarks()[""]
 		if head.Err != nil {
 			s.cleared = math.MaxUint64

@@ -13,6 +13,10 @@ type witness struct {
 	invalidation
 	left position // where it left its record
 	at   clock.Unix
+
+	// inferred marks the invalidation of a key whose entry the node has not read. It has seen only the key's source
+	// record, so left is unknown until the first check.
+	inferred bool
 }
 
 // A position is how far a record's invalidations have got. n is comparable only within one gen.
@@ -24,14 +28,25 @@ func witnessOf(op Op, item *storeclient.Item) (_ witness, exists bool) {
 	switch op {
 	case Clear:
 		h := record.ParseHead(item.Value)
-		return witness{inv, position{n: h.Cleared}, h.ClearedAt}, h.Gen != 0
+		return witness{invalidation: inv, left: position{n: h.Cleared}, at: h.ClearedAt}, h.Gen != 0
 	case DeleteTags, ExpireTags:
 		t := record.ParseTag(item.Value)
 		left := position{t.Gen, max(t.Deleted, t.Expired)}
-		return witness{inv, left, max(t.DeletedAt, t.ExpiredAt)}, t.Gen != 0
+		return witness{invalidation: inv, left: left, at: max(t.DeletedAt, t.ExpiredAt)}, t.Gen != 0
 	}
 	e := record.ParseEntryStart(item.Value)
-	return witness{inv, position{n: uint64(e.InvalidatedAt)}, e.InvalidatedAt}, e.Era != 0
+	return entryWitness(inv, &e), e.Era != 0
+}
+
+func entryWitness(inv invalidation, e *record.Entry) witness {
+	return witness{invalidation: inv, left: position{n: uint64(e.InvalidatedAt)}, at: e.InvalidatedAt}
+}
+
+// missedBy reports whether an entry has a value from before an inferred witness, and no invalidation that could be that
+// one. A Refresh dates its own a TombstoneTTL back, and the source record is written some time after the entry.
+func (w witness) missedBy(item *storeclient.Item) bool {
+	e := record.ParseEntryStart(item.Value)
+	return len(e.Values) > 0 && e.Values[0].At <= w.at && w.at.Sub(e.InvalidatedAt) > 2*record.TombstoneTTL
 }
 
 // precedes reports whether w is from an earlier state of a record than other.
@@ -63,7 +78,7 @@ func (ns *Namespace) witnessOwn(op Op, items []*storeclient.Item) {
 
 // Saw notes the invalidations that a key's record, and those of its value's dependencies, show to this node.
 func (ns *Namespace) Saw(key string, e *record.Entry, dependencies []*storeclient.Item) {
-	w := witness{invalidation{Delete, key}, position{n: uint64(e.InvalidatedAt)}, e.InvalidatedAt}
+	w := entryWitness(invalidation{Delete, key}, e)
 	for _, v := range e.Values {
 		if v.ID == e.Refreshed|1 {
 			w.at = max(w.at, v.At)
@@ -73,6 +88,10 @@ func (ns *Namespace) Saw(key string, e *record.Entry, dependencies []*storeclien
 	for _, item := range dependencies {
 		w, _ := witnessOf(DeleteTags, item)
 		ns.witnessSeen(w)
+		// A source's entry may be on another server than its record.
+		if entry, ok := ns.EntryKeyBehind(item.Key); ok {
+			ns.witnessSeen(witness{invalidation: invalidation{Delete, entry}, at: w.at, inferred: true})
+		}
 	}
 }
 
@@ -120,6 +139,10 @@ func (ns *Namespace) WentBack(key string, e *record.Entry, v, held *record.Value
 
 // sendAgain treats a lost invalidation as one that has just failed.
 func (ns *Namespace) sendAgain(inv invalidation) {
+	// A source record stands for its key. Were the record alone put right, values would be built from the old entry.
+	if entry, ok := ns.EntryKeyBehind(inv.key); ok && inv.op == DeleteTags {
+		inv = invalidation{Delete, entry}
+	}
 	ns.retryLater(inv)
 	ns.cfg.Listener.Changed(inv.op, inv.key, false)
 	if ns.Group && inv.op.onEntry() {

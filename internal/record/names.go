@@ -125,6 +125,14 @@ func (n Names) EntryKeyOf(s SourceName) string {
 	return n.prefix + entryPart + strings.TrimPrefix(string(s), sourcePart)
 }
 
+// EntryKeyBehind returns the key of the entry that a source record stands for, and false for any other record.
+func (n Names) EntryKeyBehind(recordKey string) (string, bool) {
+	if !strings.HasPrefix(recordKey[len(n.prefix):], sourcePart) {
+		return "", false
+	}
+	return n.EntryKeyOf(SourceName(recordKey[len(n.prefix):])), true
+}
+
 // Dependencies returns the keys of the records that decide whether v stands: those of its tags, and then those of its
 // sources. [Value.StampFor] counts in the same order.
 func (n Names) Dependencies(v *Value) []string {
