@@ -139,18 +139,16 @@ func TestLoaderThatHandsOnABackoffIsTriedAgainInASecond(t *testing.T) {
 	})
 }
 
+// Each product has 256 sources, as one from a full batch has.
 func TestPageOfProductsFromSixteenFullBatchesIsKept(t *testing.T) {
 	onMemstore(t, 0, func(r rig) {
 		var logged logBook
 		g := r.group(corral.GroupOptions{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 		prices := r.member(g, "prices", options{LoadMany: (&origin{}).loadMany})
-		products := r.member(g, "products", options{LoadMany: productsOf(prices, unmarked)})
-		var shown []string
-		for i := range 16 {
-			batch := numbers(256*i, 256*(i+1))
-			_, err := products.GetMany(r.Context(), batch, nil)
-			r.ok(err)
-			shown = append(shown, batch[0])
+		products := r.member(g, "products", options{LoadMany: readsOf(prices, 256, &origin{})})
+		shown := keysOf(16)
+		for _, key := range shown {
+			r.ok(r.read(products, key).err)
 		}
 		renders := &origin{}
 		pages := r.member(g, "pages", options{Load: func(ctx context.Context, key string) (string, error) {
@@ -162,7 +160,7 @@ func TestPageOfProductsFromSixteenFullBatchesIsKept(t *testing.T) {
 		r.atMost("loads for 10 reads", loads, 1)
 		equal(r, "warnings", logged.count("too many sources"), 1)
 
-		r.ok(prices.Delete(r.Context(), shown[15]))
+		r.ok(prices.Delete(r.Context(), shown[15]+"0"))
 		r.wantMiss(pages, "k")
 	})
 }

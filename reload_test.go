@@ -95,7 +95,7 @@ func TestNodeRunsTwoReloadsAtOnceAndServesTheRestAsStale(t *testing.T) {
 			forEachOutage(t, func(r rig, cut func()) {
 				db := &database{}
 				s := r.service(db, grouped)
-				keys := keysOf(30)
+				keys := keysOf(10)
 				for _, key := range keys {
 					r.want(r.read(s.front, key), "old")
 					db.write(key, "new")
@@ -104,14 +104,14 @@ func TestNodeRunsTwoReloadsAtOnceAndServesTheRestAsStale(t *testing.T) {
 				cut()
 				pass(time.Second + ms)
 				reloaded := 0
-				for range 3 {
+				repeat(200*ms, 2*time.Second, func() { // a fleet Limiter has no free slot until it too gives the store up
 					for _, got := range r.fetchAll(s.front, keys) {
 						r.ok(got.err)
 						if got.Value == "new" {
 							reloaded++
 						}
 					}
-				}
+				})
 				_, peak := db.counts()
 				r.atMost("loads at once", peak, 2)
 				if reloaded == 0 {

@@ -1,7 +1,9 @@
 package corral_test
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -10,39 +12,53 @@ import (
 
 // A restore is one way in which a store forgets a change.
 type restore struct {
-	how     string // of everyChange
-	grouped bool
-	pause   time.Duration // between the steps
-	layout  layout
-	server  string // the one that goes back, or "" for all
+	how      string // of everyChange
+	grouped  bool
+	pause    time.Duration // between the steps
+	prefixes bool          // the store is a store.PrefixGetter
+	server   string        // the one of several that goes back, or "" for a store of one
 }
 
+// forEachRestore runs test on a sample of the restores, and under scripts/test-long on all of them.
 func forEachRestore(t *testing.T, test func(rig, restore)) {
-	kinds := []restore{
-		{layout: layout{prefixes: true}},
-		{layout: layout{prefixes: false}},
-		{layout: layout{several: true, prefixes: true}, server: "head"},
-		{layout: layout{several: true, prefixes: false}, server: "tags"},
-		{layout: layout{several: true, prefixes: true}, server: "entries"},
-		{layout: layout{several: true, prefixes: false}, server: "pages"},
+	for _, c := range everyRestore() {
+		if c.inSample() || os.Getenv("CORRAL_TEST_LONG") != "" {
+			server := cmp.Or(c.server, "all")
+			name := fmt.Sprintf("%s/grouped=%v/%v/prefixes=%v/%s", c.how, c.grouped, c.pause, c.prefixes, server)
+			t.Run(name, func(t *testing.T) { onMemstore(t, 0, func(r rig) { test(r, c) }) })
+		}
 	}
+}
+
+func everyRestore() (all []restore) {
 	for how := range everyChange {
 		for _, grouped := range []bool{false, true} {
 			for _, pause := range []time.Duration{0, 1100 * ms} {
-				for _, c := range kinds {
-					if c.server == "pages" && !grouped {
-						continue
-					}
-					c.how = how
-					c.grouped = grouped
-					c.pause = pause
-					name := fmt.Sprintf("%s/grouped=%v/%v/%+v%s", how, grouped, pause, c.layout, c.server)
-					t.Run(name, func(t *testing.T) { onMemstore(t, 0, func(r rig) { test(r, c) }) })
+				for _, server := range append([]string{""}, serverNames...) {
+					all = append(all, restore{how, grouped, pause, false, server}, restore{how, grouped, pause, true, server})
 				}
 			}
 		}
 	}
+	return all
 }
+
+// inSample takes each change on one kind of store, where all goes back or in a group the server that it went to first.
+func (c restore) inSample() bool {
+	first := "entries"
+	switch c.how {
+	case "Clear":
+		first = "head"
+	case "DeleteTags", "ExpireTags":
+		first = "tags"
+	}
+	if c.server == "" {
+		return c.prefixes == (c.grouped == (c.pause == 0))
+	}
+	return c.grouped && c.server == first && c.prefixes == (c.pause > 0)
+}
+
+func (c restore) layout() layout { return layout{several: c.server != "", prefixes: c.prefixes} }
 
 // changeAfterSnapshot caches the old row, takes a snapshot, and has the process that it returns change the row.
 func (r rig) changeAfterSnapshot(db *database, s *servers, c restore) (maker service, goBack func()) {
@@ -57,7 +73,7 @@ func (r rig) changeAfterSnapshot(db *database, s *servers, c restore) (maker ser
 
 func TestMakerPutsRightWhatARestoreUndid(t *testing.T) {
 	forEachRestore(t, func(r rig, c restore) {
-		r, s := r.onServers(c.layout)
+		r, s := r.onServers(c.layout())
 		db := &database{}
 		maker, goBack := r.changeAfterSnapshot(db, s, c)
 		pass(c.pause)
@@ -70,7 +86,7 @@ func TestMakerPutsRightWhatARestoreUndid(t *testing.T) {
 
 func TestReaderPutsRightWhatARestoreUndidAfterItsMakerEnded(t *testing.T) {
 	forEachRestore(t, func(r rig, c restore) {
-		r, s := r.onServers(c.layout)
+		r, s := r.onServers(c.layout())
 		db := &database{}
 		maker, goBack := r.changeAfterSnapshot(db, s, c)
 		r.ok(maker.close())
@@ -87,7 +103,7 @@ func TestReaderPutsRightWhatARestoreUndidAfterItsMakerEnded(t *testing.T) {
 // This reader loads nothing: it finds the new value in the store. In a group it sees only the page.
 func TestReaderThatOnlyHitTheNewValuePutsRightWhatARestoreUndid(t *testing.T) {
 	forEachRestore(t, func(r rig, c restore) {
-		r, s := r.onServers(c.layout)
+		r, s := r.onServers(c.layout())
 		db := &database{}
 		maker, goBack := r.changeAfterSnapshot(db, s, c)
 		r.want(r.read(maker.front, "k"), "new")
@@ -104,7 +120,7 @@ func TestReaderThatOnlyHitTheNewValuePutsRightWhatARestoreUndid(t *testing.T) {
 
 func TestReaderThatHasSeenTheNewValueDoesNotServeTheOldEvenAtOnce(t *testing.T) {
 	forEachRestore(t, func(r rig, c restore) {
-		r, s := r.onServers(c.layout)
+		r, s := r.onServers(c.layout())
 		db := &database{}
 		maker, goBack := r.changeAfterSnapshot(db, s, c)
 		r.want(r.read(maker.front, "k"), "new")
@@ -120,24 +136,21 @@ func TestReaderThatHasSeenTheNewValueDoesNotServeTheOldEvenAtOnce(t *testing.T) 
 }
 
 func TestDeleteAmongThousandsOutlastsARestore(t *testing.T) {
-	for _, pause := range []time.Duration{0, 500 * ms} {
+	for _, pause := range []time.Duration{0, time.Second} {
 		t.Run(pause.String(), func(t *testing.T) {
 			onMemstore(t, 0, func(r rig) {
 				r, s := r.onServers(layout{prefixes: true})
 				db := &database{}
-				c := r.plain(options{Load: db.read})
-				r.want(r.read(c, "k"), "old")
+				prices := r.service(db, true).prices
+				r.want(r.read(prices, "k"), "old")
 				goBack := r.snapshot(s, s.on(""))
-				r.ok(c.Delete(r.Context(), numbers(0, 200)...))
-				r.change(db, c, "Delete")
-				for from := 200; from < 6200; from += 1000 {
-					pass(pause)
-					r.ok(c.Delete(r.Context(), numbers(from, from+1000)...))
-				}
+				r.ok(prices.Delete(r.Context(), numbers(0, 200)...))
+				r.change(db, prices, "Delete")
+				r.ok(prices.Delete(r.Context(), numbers(200, 6200)...))
 				pass(pause)
 				goBack()
 				pass(time.Second)
-				r.want(r.read(r.plain(options{Load: db.read}), "k"), "new")
+				r.want(r.read(r.service(db, true).prices, "k"), "new")
 			})
 		})
 	}

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/corral/corral"
 	"github.com/corral/corral/store"
 )
 
@@ -30,7 +29,7 @@ type tripShop struct {
 func (r rig) tripShop() tripShop {
 	load := (&origin{}).load
 	s := tripShop{rig: r, lone: r.plain(options{Load: load})}
-	g := r.group(corral.GroupOptions{}) // a fleet Limiter's own calls are counted in test/limittest
+	g := r.plainGroup()
 	s.tagged = r.node(options{Name: "tagged", Load: load, Tags: func(key string) []string { return []string{key[:1]} }})
 	s.prices = r.member(g, "prices", options{Load: load})
 	s.pages = r.member(g, "pages", options{Load: func(ctx context.Context, key string) (string, error) {
@@ -71,8 +70,8 @@ func TestCallsTakeFewRoundTrips(t *testing.T) {
 		{"Delete in a member", 4, func(s tripShop) error { return s.prices.Delete(s.Context(), "a0") }},
 		{"Delete of a new key in a member", 5, func(s tripShop) error { return s.prices.Delete(s.Context(), "c") }},
 		{"Set in a member", 4, func(s tripShop) error { return s.prices.Set(s.Context(), "a0", "v") }},
-		{"page from warm sources", 9, func(s tripShop) error { return s.read(s.pages, "a2").err }},
-		{"page from warm sources that are new as such", 9, func(s tripShop) error { return s.read(s.pages, "b").err }},
+		{"page from warm sources that have records", 6, func(s tripShop) error { return s.read(s.pages, "a2").err }},
+		{"page from warm sources", 9, func(s tripShop) error { return s.read(s.pages, "b").err }},
 	} {
 		for _, prefixes := range []bool{false, true} {
 			t.Run(c.name+"/prefixes="+strconv.FormatBool(prefixes), func(t *testing.T) {
