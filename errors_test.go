@@ -10,18 +10,19 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/store"
 )
 
 func TestMissWithoutALoaderIsErrNoLoaderAndStartsNoBackoff(t *testing.T) {
-	everywhere(t, func(r rig) {
-		c := r.node(options{})
+	rig.Everywhere(t, func(r rig.Rig) {
+		c := r.Node(rig.Options{})
 		for range 3 {
-			r.wantErr(fetch(r.Context(), c, "k", nil).err, corral.ErrNoLoader)
+			r.WantErr(rig.Fetch(r.Context(), c, "k", nil).Err, corral.ErrNoLoader)
 			_, err := c.GetMany(r.Context(), []string{"k"}, nil)
-			r.wantErr(err, corral.ErrNoLoader)
+			r.WantErr(err, corral.ErrNoLoader)
 			_, err = c.Refresh(r.Context(), "k", nil)
-			r.wantErr(err, corral.ErrNoLoader)
+			r.WantErr(err, corral.ErrNoLoader)
 		}
 	})
 }
@@ -29,7 +30,7 @@ func TestMissWithoutALoaderIsErrNoLoaderAndStartsNoBackoff(t *testing.T) {
 // A tapped store writes down all that it is sent.
 type tapped struct {
 	store.Store
-	sent *logBook
+	sent *rig.LogBook
 }
 
 func (s tapped) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, error) {
@@ -45,12 +46,12 @@ func TestTextOfAnErrorStaysOnItsNode(t *testing.T) {
 	host, _ := os.Hostname()
 	process := fmt.Sprintf("%s/%d", host, os.Getpid())
 
-	for name, load := range map[string]func(inner *cache) loadFunc{
-		"an error": func(*cache) loadFunc { return failWith(errSecret) },
-		"a panic": func(*cache) loadFunc {
+	for name, load := range map[string]func(inner *rig.Cache) rig.LoadFunc{
+		"an error": func(*rig.Cache) rig.LoadFunc { return failWith(errSecret) },
+		"a panic": func(*rig.Cache) rig.LoadFunc {
 			return func(context.Context, string) (string, error) { panic(secret) }
 		},
-		"a back-off that is handed on": func(inner *cache) loadFunc {
+		"a back-off that is handed on": func(inner *rig.Cache) rig.LoadFunc {
 			return func(ctx context.Context, key string) (string, error) {
 				_, _ = inner.Get(ctx, key, failWith(corral.RetryAfter(errSecret, time.Minute)))
 				return inner.Get(ctx, key, nil)
@@ -58,40 +59,40 @@ func TestTextOfAnErrorStaysOnItsNode(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onFleets(t, func(r rig) {
-				var sent logBook
-				r.store = tapped{r.store, &sent}
-				a, b := r.pair(options{})
-				load := load(r.node(options{Name: "inner"}))
-				fetch(r.Context(), a, "k", load)
-				fetch(r.Context(), a, "k", load)
+			rig.OnFleets(t, func(r rig.Rig) {
+				var sent rig.LogBook
+				r.Store = tapped{r.Store, &sent}
+				a, b := r.Pair(rig.Options{})
+				load := load(r.Node(rig.Options{Name: "inner"}))
+				rig.Fetch(r.Context(), a, "k", load)
+				rig.Fetch(r.Context(), a, "k", load)
 
 				_, fromRefresh := a.Refresh(r.Context(), "k", nil)
-				for _, err := range []error{fetch(r.Context(), a, "k", nil).err, fromRefresh} {
-					r.wantErr(err, corral.ErrBackoff)
-					equal(r, "the cause is in "+err.Error(), strings.Contains(err.Error(), secret), true)
+				for _, err := range []error{rig.Fetch(r.Context(), a, "k", nil).Err, fromRefresh} {
+					r.WantErr(err, corral.ErrBackoff)
+					rig.Equal(r, "the cause is in "+err.Error(), strings.Contains(err.Error(), secret), true)
 				}
-				err := fetch(r.Context(), b, "k", nil).err
-				r.wantErr(err, corral.ErrBackoff)
+				err := rig.Fetch(r.Context(), b, "k", nil).Err
+				r.WantErr(err, corral.ErrBackoff)
 				if !strings.HasSuffix(err.Error(), "a load failed in process "+process) {
 					r.Fatalf("another node got %q", err)
 				}
-				equal(r, "secrets sent to the store", sent.count(secret), 0)
-				equal(r, "statuses sent to the store", sent.count("status 502"), 0)
-				equal(r, "the store knows the process", sent.count("failed in process "+process) > 0, true)
+				rig.Equal(r, "secrets sent to the store", sent.Count(secret), 0)
+				rig.Equal(r, "statuses sent to the store", sent.Count("status 502"), 0)
+				rig.Equal(r, "the store knows the process", sent.Count("failed in process "+process) > 0, true)
 			})
 		})
 	}
 }
 
 func TestBackoffDoesNotGiveAnEarlierFailuresCause(t *testing.T) {
-	onFleets(t, func(r rig) {
-		a, b := r.pair(options{})
-		fetch(r.Context(), a, "k", failWith(errLocked))
-		pass(ms)
-		fetch(r.Context(), b, "k", failWith(errOrigin))
-		err := fetch(r.Context(), a, "k", nil).err
-		r.wantErr(err, corral.ErrBackoff)
-		equal(r, "the first cause is in "+err.Error(), strings.Contains(err.Error(), errLocked.Error()), false)
+	rig.OnFleets(t, func(r rig.Rig) {
+		a, b := r.Pair(rig.Options{})
+		rig.Fetch(r.Context(), a, "k", failWith(errLocked))
+		rig.Pass(ms)
+		rig.Fetch(r.Context(), b, "k", failWith(rig.ErrOrigin))
+		err := rig.Fetch(r.Context(), a, "k", nil).Err
+		r.WantErr(err, corral.ErrBackoff)
+		rig.Equal(r, "the first cause is in "+err.Error(), strings.Contains(err.Error(), errLocked.Error()), false)
 	})
 }

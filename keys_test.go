@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/store/memstore"
 )
 
@@ -19,13 +20,13 @@ type visitor struct {
 
 func TestKeysThatDifferBesideAnEmbeddedMarshalerDoNotShareAnEntry(t *testing.T) {
 	type key struct{ visitor }
-	onFleets(t, func(r rig) {
-		o := corral.Options[key, string]{Store: r.store, NearTTL: r.near}
+	rig.OnFleets(t, func(r rig.Rig) {
+		o := corral.Options[key, string]{Store: r.Store, NearTTL: r.Near}
 		for _, tenant := range []string{"acme", "globex"} {
-			got, err := open(r, o).Get(r.Context(), key{visitor{netip.IPv6Loopback(), tenant}},
+			got, err := rig.Open(r, o).Get(r.Context(), key{visitor{netip.IPv6Loopback(), tenant}},
 				func(_ context.Context, k key) (string, error) { return k.tenant, nil })
-			r.ok(err)
-			equal(r, "value", got, tenant)
+			r.OK(err)
+			rig.Equal(r, "value", got, tenant)
 		}
 	})
 }
@@ -41,11 +42,11 @@ func (s *session) UnmarshalText(text []byte) error {
 }
 
 func TestKeyWhoseTextIsAnothersTooGetsAnError(t *testing.T) {
-	onFleets(t, func(r rig) {
-		c, ctx := open(r, corral.Options[session, string]{Store: r.store, NearTTL: r.near}), r.Context()
+	rig.OnFleets(t, func(r rig.Rig) {
+		c, ctx := rig.Open(r, corral.Options[session, string]{Store: r.Store, NearTTL: r.Near}), r.Context()
 		load := func(_ context.Context, s session) (string, error) { return fmt.Sprint(s), nil }
 		sound, unsound := session{user: "guest"}, session{"guest", "acme"}
-		equal(r, "the key that its text gives back", must(c.Get(ctx, sound, load)), "{guest }")
+		rig.Equal(r, "the key that its text gives back", must(c.Get(ctx, sound, load)), "{guest }")
 
 		_, getErr := c.Get(ctx, unsound, load)
 		_, peekErr := c.Peek(ctx, unsound)
@@ -53,7 +54,7 @@ func TestKeyWhoseTextIsAnothersTooGetsAnError(t *testing.T) {
 		for _, err := range []error{getErr, peekErr, refreshErr, c.Set(ctx, unsound, "set"), c.Delete(ctx, unsound)} {
 			wantErrorWith(r.T, err, "the text of corral_test.session may be another key's too")
 		}
-		equal(r, "the other key's value", must(c.Get(ctx, sound, nil)), "{guest }")
+		rig.Equal(r, "the other key's value", must(c.Get(ctx, sound, nil)), "{guest }")
 	})
 }
 
@@ -64,5 +65,5 @@ func (t token) MarshalText() ([]byte, error) { return []byte(strings.Repeat("*",
 func TestKeyTypeWhoseTextCannotBeCheckedIsRefusedOnlyWithAStore(t *testing.T) {
 	_, err := corral.New(corral.Options[token, string]{Name: "sessions", TTL: time.Minute, Store: memstore.New()})
 	wantErrorWith(t, err, "corral_test.token has MarshalText but no UnmarshalText")
-	open(t, corral.Options[token, string]{})
+	rig.Open(t, corral.Options[token, string]{})
 }

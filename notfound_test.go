@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/store/memstore"
 )
 
@@ -17,16 +18,16 @@ var (
 	errNoRecord     = errors.New("record not found")          // as gorm.ErrRecordNotFound is
 )
 
-func failWith(err error) loadFunc {
+func failWith(err error) rig.LoadFunc {
 	return func(context.Context, string) (string, error) { return "", err }
 }
 
-func answerWith(values map[string]string, err error) loadManyFunc {
+func answerWith(values map[string]string, err error) rig.LoadManyFunc {
 	return func(context.Context, []string) (map[string]string, error) { return values, err }
 }
 
 // wantFailure checks that err is a failure that nobody can take for not found.
-func (r rig) wantFailure(err error) {
+func wantFailure(r rig.Rig, err error) {
 	r.Helper()
 	if err == nil {
 		r.Fatal("got no error")
@@ -46,28 +47,28 @@ func TestOriginsNotFoundIsBothErrorsOnEveryNodeAndPath(t *testing.T) {
 		"an ORM":           {errNoRecord, errNoRecord, errNoRecord},
 		"a driver's own":   {errDriverNoRows, errDriverNoRows, sql.ErrNoRows},
 		"all of a join":    {nil, fmt.Errorf("x: %w", errors.Join(sql.ErrNoRows, corral.ErrNotFound)), sql.ErrNoRows},
-		"by an Is method":  {nil, missingError{errors.Join(errOrigin, errOrigin)}, sql.ErrNoRows},
+		"by an Is method":  {nil, missingError{errors.Join(rig.ErrOrigin, rig.ErrOrigin)}, sql.ErrNoRows},
 		"a library's join": {nil, aggregateError{sql.ErrNoRows, errDriverNoRows}, sql.ErrNoRows},
 	} {
 		t.Run(name, func(t *testing.T) {
-			everywhere(t, func(r rig) {
-				o := &origin{}
-				a, b := r.pair(options{NotFound: test.option, StaleIfError: time.Hour})
-				r.get(a, o)
-				pass(time.Minute)
-				o.set(0, test.returned)
-				for _, c := range []*cache{a, b, a} {
-					_, fromGet := c.Get(r.Context(), "k", o.load)
+			rig.Everywhere(t, func(r rig.Rig) {
+				o := &rig.Origin{}
+				a, b := r.Pair(rig.Options{NotFound: test.option, StaleIfError: time.Hour})
+				r.Get(a, o)
+				rig.Pass(time.Minute)
+				o.Set(0, test.returned)
+				for _, c := range []*rig.Cache{a, b, a} {
+					_, fromGet := c.Get(r.Context(), "k", o.Load)
 					_, fromPeek := c.Peek(r.Context(), "k")
 					_, fromRefresh := c.Refresh(r.Context(), "k", failWith(test.returned))
-					for _, err := range []error{fromGet, fromPeek, fromRefresh, r.get(c, o).err} {
-						r.wantErr(err, corral.ErrNotFound)
-						r.wantErr(err, test.tested)
-						equal(r, "is another error", errors.Is(err, errOrigin), false)
+					for _, err := range []error{fromGet, fromPeek, fromRefresh, r.Get(c, o).Err} {
+						r.WantErr(err, corral.ErrNotFound)
+						r.WantErr(err, test.tested)
+						rig.Equal(r, "is another error", errors.Is(err, rig.ErrOrigin), false)
 					}
 				}
-				r.wantLoads(o, 2)
-				equal(r, "failed loads", a.Stats().LoadErrors, 0)
+				r.WantLoads(o, 2)
+				rig.Equal(r, "failed loads", a.Stats().LoadErrors, 0)
 			})
 		})
 	}
@@ -88,22 +89,22 @@ func (e aggregateError) Errors() []error      { return e }
 func (e aggregateError) Is(target error) bool { return errors.Is(errors.Join(e...), target) }
 
 func TestNotFoundCanBeTurnedOff(t *testing.T) {
-	everywhere(t, func(r rig) {
-		c := r.node(options{NotFound: corral.ErrNotFound})
-		equal(r, "the driver's error", fetch(r.Context(), c, "k", failWith(sql.ErrNoRows)).err, sql.ErrNoRows)
-		equal(r, "failed loads", c.Stats().LoadErrors, 1)
-		equal(r, "not found", fetch(r.Context(), c, "k", failWith(corral.ErrNotFound)).err, corral.ErrNotFound)
+	rig.Everywhere(t, func(r rig.Rig) {
+		c := r.Node(rig.Options{NotFound: corral.ErrNotFound})
+		rig.Equal(r, "the driver's error", rig.Fetch(r.Context(), c, "k", failWith(sql.ErrNoRows)).Err, sql.ErrNoRows)
+		rig.Equal(r, "failed loads", c.Stats().LoadErrors, 1)
+		rig.Equal(r, "not found", rig.Fetch(r.Context(), c, "k", failWith(corral.ErrNotFound)).Err, corral.ErrNotFound)
 	})
 }
 
 func TestNotFoundCountsInKeyErrors(t *testing.T) {
-	everywhere(t, func(r rig) {
-		failed := corral.KeyErrors[string]{"gone": errDriverNoRows, "unsure": errors.Join(sql.ErrNoRows, errOrigin)}
-		got := r.fetchAll(r.node(options{LoadMany: answerWith(nil, failed)}), []string{"gone", "unsure"})
-		r.wantErr(got[0].err, corral.ErrNotFound)
-		r.wantErr(got[0].err, errDriverNoRows)
-		r.wantFailure(got[1].err)
-		r.wantErr(got[1].err, errOrigin)
+	rig.Everywhere(t, func(r rig.Rig) {
+		failed := corral.KeyErrors[string]{"gone": errDriverNoRows, "unsure": errors.Join(sql.ErrNoRows, rig.ErrOrigin)}
+		got := r.FetchAll(r.Node(rig.Options{LoadMany: answerWith(nil, failed)}), []string{"gone", "unsure"})
+		r.WantErr(got[0].Err, corral.ErrNotFound)
+		r.WantErr(got[0].Err, errDriverNoRows)
+		wantFailure(r, got[1].Err)
+		r.WantErr(got[1].Err, rig.ErrOrigin)
 	})
 }
 
@@ -112,27 +113,27 @@ type refusingCodec struct{ corral.Codec[string] }
 func (refusingCodec) Marshal(string) ([]byte, error) { return nil, errDriverNoRows }
 
 func TestFailedLoadNeverPassesForNotFound(t *testing.T) {
-	for name, inner := range map[string]options{
+	for name, inner := range map[string]rig.Options{
 		"a whole batch":    {LoadMany: answerWith(nil, fmt.Errorf("seller: %w", errDriverNoRows))},
-		"a join":           {Load: failWith(errors.Join(errDriverNoRows, errOrigin))},
-		"a deep join":      {Load: failWith(errors.Join(sql.ErrNoRows, fmt.Errorf("%w, %w", sql.ErrNoRows, errOrigin)))},
-		"a library's join": {Load: failWith(aggregateError{corral.ErrNotFound, errOrigin})},
+		"a join":           {Load: failWith(errors.Join(errDriverNoRows, rig.ErrOrigin))},
+		"a deep join":      {Load: failWith(errors.Join(sql.ErrNoRows, fmt.Errorf("%w, %w", sql.ErrNoRows, rig.ErrOrigin)))},
+		"a library's join": {Load: failWith(aggregateError{corral.ErrNotFound, rig.ErrOrigin})},
 		"a panic":          {Load: func(context.Context, string) (string, error) { panic(errDriverNoRows) }},
 		"an encoding":      {Load: failWith(nil), Codec: refusingCodec{}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onFleets(t, func(r rig) {
-				c := r.node(inner)
-				outer := r.node(options{Name: "outer", Load: func(ctx context.Context, key string) (string, error) {
+			rig.OnFleets(t, func(r rig.Rig) {
+				c := r.Node(inner)
+				outer := r.Node(rig.Options{Name: "outer", Load: func(ctx context.Context, key string) (string, error) {
 					return c.Get(ctx, key+" for outer", nil)
 				}})
-				for _, c := range []*cache{c, outer} {
-					r.wantFailure(fetch(r.Context(), c, "k", nil).err)
+				for _, c := range []*rig.Cache{c, outer} {
+					wantFailure(r, rig.Fetch(r.Context(), c, "k", nil).Err)
 					_, err := c.Refresh(r.Context(), "k", nil)
-					r.wantFailure(err)
+					wantFailure(r, err)
 					_, err = c.GetMany(r.Context(), []string{"j", "k"}, nil)
-					r.wantFailure(err)
-					r.wantMiss(c, "k")
+					wantFailure(r, err)
+					r.WantMiss(c, "k")
 				}
 			})
 		})
@@ -140,21 +141,21 @@ func TestFailedLoadNeverPassesForNotFound(t *testing.T) {
 }
 
 func TestFailureOfACacheWithAnotherNotFoundStaysOneWhenItIsHandedOn(t *testing.T) {
-	everywhere(t, func(r rig) {
-		inner := r.node(options{NotFound: errNoRecord})
-		outer := r.node(options{Name: "outer"})
-		handOn := func(err error) loadFunc {
+	rig.Everywhere(t, func(r rig.Rig) {
+		inner := r.Node(rig.Options{NotFound: errNoRecord})
+		outer := r.Node(rig.Options{Name: "outer"})
+		handOn := func(err error) rig.LoadFunc {
 			return func(ctx context.Context, key string) (string, error) { return inner.Get(ctx, key, failWith(err)) }
 		}
-		r.wantFailure(fetch(r.Context(), outer, "failed", handOn(sql.ErrNoRows)).err)
-		r.wantErr(fetch(r.Context(), outer, "gone", handOn(errNoRecord)).err, sql.ErrNoRows)
+		wantFailure(r, rig.Fetch(r.Context(), outer, "failed", handOn(sql.ErrNoRows)).Err)
+		r.WantErr(rig.Fetch(r.Context(), outer, "gone", handOn(errNoRecord)).Err, sql.ErrNoRows)
 
 		_, err := outer.GetMany(r.Context(), []string{"a"}, func(ctx context.Context, _ []string) (map[string]string, error) {
 			_, err := inner.Get(ctx, "gone", nil)
 			return nil, err
 		})
-		r.wantFailure(err)
-		equal(r, "is the inner cache's NotFound", errors.Is(err, errNoRecord), false)
+		wantFailure(r, err)
+		rig.Equal(r, "is the inner cache's NotFound", errors.Is(err, errNoRecord), false)
 	})
 }
 
@@ -164,15 +165,15 @@ func (refusingKey) MarshalText() ([]byte, error) { return nil, sql.ErrNoRows }
 func (*refusingKey) UnmarshalText([]byte) error  { return nil }
 
 func TestKeyWithoutATextIsNotNotFound(t *testing.T) {
-	c := open(t, corral.Options[refusingKey, string]{Store: memstore.New()})
+	c := rig.Open(t, corral.Options[refusingKey, string]{Store: memstore.New()})
 	_, err := c.Get(t.Context(), refusingKey{id: 1}, nil)
-	rig{T: t}.wantFailure(err)
+	wantFailure(rig.Rig{T: t}, err)
 }
 
 func TestOriginsNotFoundCostsAHitNoAllocation(t *testing.T) {
 	allocations := func(notFound error) float64 {
-		c := open(t, options{NotFound: notFound, NotFoundTTL: time.Hour, Load: failWith(corral.ErrNotFound)})
+		c := rig.Open(t, rig.Options{NotFound: notFound, NotFoundTTL: time.Hour, Load: failWith(corral.ErrNotFound)})
 		return testing.AllocsPerRun(100, func() { _, _ = c.Get(context.Background(), "k", nil) })
 	}
-	equal(t, "allocations", allocations(nil), allocations(corral.ErrNotFound))
+	rig.Equal(t, "allocations", allocations(nil), allocations(corral.ErrNotFound))
 }

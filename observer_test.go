@@ -8,10 +8,11 @@ import (
 	"testing"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 )
 
 func TestObserverHearsOfLoadsAndWaitsButNotHits(t *testing.T) {
-	everywhere(t, func(r rig) {
+	rig.Everywhere(t, func(r rig.Rig) {
 		var (
 			mu    sync.Mutex
 			heard []string
@@ -21,7 +22,7 @@ func TestObserverHearsOfLoadsAndWaitsButNotHits(t *testing.T) {
 			defer mu.Unlock()
 			heard = append(heard, fmt.Sprintf(format, args...))
 		}
-		o, c := slowOrigin(), r.node(options{Observer: &corral.Observer{
+		o, c := rig.SlowOrigin(), r.Node(rig.Options{Observer: &corral.Observer{
 			Open: func(name string, stats func() corral.Stats) func() {
 				return func() {
 					s := stats()
@@ -33,12 +34,13 @@ func TestObserverHearsOfLoadsAndWaitsButNotHits(t *testing.T) {
 			},
 			Wait: func(_ context.Context, wait corral.Wait) { hear("waited %v", wait.Duration) },
 		}})
-		first, second := r.begin(c, o), r.begin(c, o)
+		first, second := r.Begin(c, o), r.Begin(c, o)
 		<-first
 		<-second
-		r.want(r.get(c, o), "k1", corral.Hit)
-		r.ok(c.Close())
-		equal(r, "heard", strings.Join(heard, "; "), "{Name:test Keys:1 Cause:absent Background:false} took 300ms for 2; "+
-			"waited 300ms; waited 300ms; closed test: 3 reads, 1 load, 1 saved, 600ms waited")
+		r.Want(r.Get(c, o), "k1", corral.Hit)
+		r.OK(c.Close())
+		rig.Equal(r, "heard", strings.Join(heard, "; "),
+			"{Name:test Keys:1 Cause:absent Background:false} took 300ms for 2; "+
+				"waited 300ms; waited 300ms; closed test: 3 reads, 1 load, 1 saved, 600ms waited")
 	})
 }

@@ -3,7 +3,7 @@ package corral_test
 import (
 	"context"
 	"errors"
-	"log"
+	"fmt"
 	"math"
 	"net/netip"
 	"runtime"
@@ -12,17 +12,9 @@ import (
 	"time"
 
 	"github.com/corral/corral"
-	"github.com/corral/corral/internal/goroutines"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/store/memstore"
 )
-
-func TestMain(m *testing.M) {
-	before := goroutines.Running()
-	m.Run()
-	if err := before.AwaitOnly(30 * time.Second); err != nil {
-		log.Fatal(err)
-	}
-}
 
 func wantErrorWith(t testing.TB, err error, phrase string) {
 	t.Helper()
@@ -33,66 +25,68 @@ func wantErrorWith(t testing.TB, err error, phrase string) {
 
 func TestNewNamesTheOptionThatIsBad(t *testing.T) {
 	const s = time.Second
-	o := slowOrigin()
+	o := rig.SlowOrigin()
 	for _, test := range []struct {
 		field string
-		options
+		rig.Options
 	}{
-		{"TTL", options{}},
-		{"Name", options{TTL: s, Store: memstore.New()}},
-		{"Strategy", options{TTL: s, Strategy: 99}},
-		{"StaleFor", options{TTL: s, StaleFor: -s}},
-		{"StaleFor", options{TTL: s, Strategy: corral.Lock, StaleFor: s}},
-		{"StaleIfError", options{TTL: s, Strategy: corral.Lock, StaleIfError: s}},
-		{"SoftTimeout", options{TTL: s, SoftTimeout: s}},
-		{"Beta", options{TTL: s, Beta: -1}},
-		{"Beta", options{TTL: s, Beta: math.NaN()}},
-		{"Jitter", options{TTL: s, Jitter: 1}},
-		{"OriginLag", options{TTL: s, OriginLag: 31 * s}},
-		{"NearTTL", options{TTL: s, NearTTL: s}},
-		{"MaxEntries", options{TTL: s, MaxEntries: -1}},
-		{"MaxBytes", options{TTL: s, MaxBytes: 1}},
-		{"Limiter", options{TTL: s, Limiter: corral.NewLimiter(0)}},
-		{"LeaseTTL", options{TTL: s, LeaseTTL: 3}},
-		{"StoreTimeout", options{TTL: s, StoreTimeout: -s}},
-		{"RequireStore", options{TTL: s, RequireStore: true}},
-		{"Load and LoadMany", options{TTL: s, Load: o.load, LoadMany: o.loadMany}},
-		{"MaxBatch", options{TTL: s, LoadMany: o.loadMany, MaxBatch: -1}},
-		{"KeepWarm", options{TTL: s, KeepWarm: s}},
-		{"KeepWarm", options{TTL: s, Load: o.load, KeepWarm: -s}},
-		{"KeepWarm", options{TTL: s, Load: o.load, KeepWarm: s, Strategy: corral.Lock}},
+		{"TTL", rig.Options{}},
+		{"Name", rig.Options{TTL: s, Store: memstore.New()}},
+		{"Strategy", rig.Options{TTL: s, Strategy: 99}},
+		{"StaleFor", rig.Options{TTL: s, StaleFor: -s}},
+		{"StaleFor", rig.Options{TTL: s, Strategy: corral.Lock, StaleFor: s}},
+		{"StaleIfError", rig.Options{TTL: s, Strategy: corral.Lock, StaleIfError: s}},
+		{"SoftTimeout", rig.Options{TTL: s, SoftTimeout: s}},
+		{"Beta", rig.Options{TTL: s, Beta: -1}},
+		{"Beta", rig.Options{TTL: s, Beta: math.NaN()}},
+		{"Jitter", rig.Options{TTL: s, Jitter: 1}},
+		{"OriginLag", rig.Options{TTL: s, OriginLag: 31 * s}},
+		{"NearTTL", rig.Options{TTL: s, NearTTL: s}},
+		{"MaxEntries", rig.Options{TTL: s, MaxEntries: -1}},
+		{"MaxBytes", rig.Options{TTL: s, MaxBytes: 1}},
+		{"Limiter", rig.Options{TTL: s, Limiter: corral.NewLimiter(0)}},
+		{"LeaseTTL", rig.Options{TTL: s, LeaseTTL: 3}},
+		{"StoreTimeout", rig.Options{TTL: s, StoreTimeout: -s}},
+		{"RequireStore", rig.Options{TTL: s, RequireStore: true}},
+		{"Load and LoadMany", rig.Options{TTL: s, Load: o.Load, LoadMany: o.LoadMany}},
+		{"MaxBatch", rig.Options{TTL: s, LoadMany: o.LoadMany, MaxBatch: -1}},
+		{"KeepWarm", rig.Options{TTL: s, KeepWarm: s}},
+		{"KeepWarm", rig.Options{TTL: s, Load: o.Load, KeepWarm: -s}},
+		{"KeepWarm", rig.Options{TTL: s, Load: o.Load, KeepWarm: s, Strategy: corral.Lock}},
 	} {
-		_, err := corral.New(test.options)
+		_, err := corral.New(test.Options)
 		wantErrorWith(t, err, "Options."+test.field)
 	}
 }
 
 func TestNewDoesNoIO(t *testing.T) {
-	onMemstore(t, 0, func(r rig) {
-		_, way := r.troubled(options{})
-		way.inject(fault{failNext: 1})
-		pass(time.Minute)
-		equal(r, "untouched", way.fault.failNext == 1 && way.hear == nil, true)
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		_, way := r.Troubled(rig.Options{})
+		way.Inject(rig.Fault{FailNext: 1})
+		rig.Pass(time.Minute)
+		rig.Equal(r, "untouched", way.Fault.FailNext == 1 && way.Hear == nil, true)
 	})
 }
 
 func TestLongestDurationsDoNotOverflow(t *testing.T) {
-	everywhere(t, func(r rig) {
+	rig.Everywhere(t, func(r rig.Rig) {
 		const ever = math.MaxInt64
-		o := &origin{}
-		c := r.node(options{TTL: ever, StaleFor: ever, StaleIfError: ever, LoadTimeout: ever, Adapt: tagged("t")})
-		r.get(c, o)
-		pass(time.Hour)
-		r.want(r.get(c, o), "k1", corral.Hit)
+		o := &rig.Origin{}
+		c := r.Node(rig.Options{TTL: ever, StaleFor: ever, StaleIfError: ever, LoadTimeout: ever, Adapt: rig.Tagged("t")})
+		r.Get(c, o)
+		rig.Pass(time.Hour)
+		r.Want(r.Get(c, o), "k1", corral.Hit)
 	})
 }
 
 func TestJitterOnlyShortensTheTTL(t *testing.T) {
-	everywhere(t, func(r rig) {
-		o, c, keys := &origin{}, r.node(options{Strategy: corral.Lock, TTL: 100 * time.Second, Jitter: 0.2}), numbers(0, 400)
-		r.getMany(c, keys, o)
+	rig.Everywhere(t, func(r rig.Rig) {
+		o := &rig.Origin{}
+		c := r.Node(rig.Options{Strategy: corral.Lock, TTL: 100 * time.Second, Jitter: 0.2})
+		keys := rig.Numbers(0, 400)
+		r.GetMany(c, keys, o)
 		left := func(after time.Duration) (n int) {
-			pass(after)
+			rig.Pass(after)
 			for _, key := range keys {
 				if _, err := c.Peek(r.Context(), key); err == nil {
 					n++
@@ -112,12 +106,12 @@ func TestStructKeysAreStoredUnderTheirText(t *testing.T) {
 		tenant string
 		addr   netip.Addr
 	}
-	onMemstore(t, 0, func(r rig) {
-		c, k := open(r, corral.Options[key, int]{Store: r.store}), key{"a,b", netip.IPv6Loopback()}
-		r.ok(c.Set(r.Context(), k, 1))
-		r.overwrite(`corral:test:k:"a,b",::1`, nil)
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		c, k := rig.Open(r, corral.Options[key, int]{Store: r.Store}), key{"a,b", netip.IPv6Loopback()}
+		r.OK(c.Set(r.Context(), k, 1))
+		r.Overwrite(`corral:test:k:"a,b",::1`, nil)
 		_, err := c.Peek(r.Context(), k)
-		r.wantErr(err, corral.ErrMiss)
+		r.WantErr(err, corral.ErrMiss)
 	})
 }
 
@@ -126,20 +120,20 @@ func TestBadKeysValuesAndLoadersGetClearErrors(t *testing.T) {
 	wantErrorWith(t, err, ".Lat (float64) has no text")
 
 	nan := func(context.Context, float64) (float64, error) { return math.NaN(), nil }
-	floats := open(t, corral.Options[float64, float64]{})
+	floats := rig.Open(t, corral.Options[float64, float64]{})
 	_, err = floats.Get(t.Context(), math.NaN(), nan)
 	wantErrorWith(t, err, "not equal to itself")
 	_, err = floats.Get(t.Context(), 1, nil)
 	wantErrorWith(t, err, "loader is nil")
 
-	inJSON := open(t, corral.Options[int, float64]{Store: memstore.New(), Codec: corral.JSON[float64]()})
+	inJSON := rig.Open(t, corral.Options[int, float64]{Store: memstore.New(), Codec: corral.JSON[float64]()})
 	_, err = inJSON.Get(t.Context(), 1, func(ctx context.Context, _ int) (float64, error) { return nan(ctx, 0) })
 	wantErrorWith(t, err, "encoding a value: json")
 }
 
 func comesBack[V comparable](t *testing.T, want V) {
 	t.Helper()
-	c := open(t, corral.Options[any, V]{StaleFor: time.Hour})
+	c := rig.Open(t, corral.Options[any, V]{StaleFor: time.Hour})
 	if err := errors.Join(c.Set(t.Context(), nil, want), c.Expire(t.Context(), nil)); err != nil {
 		t.Fatal(err)
 	}
@@ -153,7 +147,7 @@ func TestValuesOfEverySizeComeBack(t *testing.T) {
 	comesBack(t, struct{}{})
 	comesBack(t, byte(7))
 	comesBack(t, new(int))
-	comesBack(t, errOrigin)
+	comesBack(t, rig.ErrOrigin)
 	comesBack(t, [300]string{299: strings.Repeat("x", 9)})
 }
 
@@ -165,4 +159,51 @@ func TestStrategyNamesGoBothWays(t *testing.T) {
 		}
 	}
 	wantErrorWith(t, new(corral.Strategy).UnmarshalText([]byte("fast")), "use one of auto, lock")
+}
+
+func TestGroupOptionsAndMembersAreChecked(t *testing.T) {
+	rig.OnFleets(t, func(r rig.Rig) {
+		for field, o := range map[string]corral.GroupOptions{
+			"Name": {Store: r.Store}, "StoreTimeout": {StoreTimeout: -1}, "Limiter": {Limiter: corral.NewLimiter(0)},
+		} {
+			_, err := corral.NewGroup(o)
+			wantErrorWith(r, err, "GroupOptions."+field)
+		}
+		g := r.Group(corral.GroupOptions{})
+		first := r.Member(g, "taken", rig.Options{})
+		for field, o := range map[string]rig.Options{
+			"Name is required": {Group: g}, `Name "taken"`: {Group: g, Name: "taken"},
+			"Store": {Group: g, Name: "a", Store: r.Store}, "Group": {Group: &corral.Group{}, Name: "a"},
+		} {
+			o.TTL = time.Minute
+			_, err := corral.New(o)
+			wantErrorWith(r, err, "Options."+field)
+		}
+		r.OK(first.Set(r.Context(), "k", "v"))
+		r.OK(first.Close())
+		r.Want(rig.Fetch(r.Context(), r.Member(g, "taken", rig.Options{StoreTimeout: time.Second}), "k", nil), "v")
+		r.WantMiss(r.Node(rig.Options{Name: "taken"}), "k")
+		r.WantMiss(r.Node(rig.Options{Name: "shop"}), "k")
+	})
+}
+
+func TestBadLimiterOptionsAreRefusedByName(t *testing.T) {
+	for _, c := range []struct {
+		field string
+		o     corral.LimiterOptions
+	}{
+		{"Name", corral.LimiterOptions{Store: memstore.New()}},
+		{"Loads", corral.LimiterOptions{Loads: -1}},
+		{"PerSecond", corral.LimiterOptions{PerSecond: -1}},
+		{"PerSecond", corral.LimiterOptions{PerSecond: math.NaN()}},
+		{"PerSecond", corral.LimiterOptions{PerSecond: math.Inf(1)}},
+		{"StoreTimeout", corral.LimiterOptions{StoreTimeout: -1}},
+	} {
+		if l, err := corral.NewFleetLimiter(c.o); l != nil || !strings.Contains(fmt.Sprint(err), "LimiterOptions."+c.field) {
+			t.Errorf("%+v: got error %v, want one about %s", c.o, err, c.field)
+		}
+	}
+	if err := corral.NewLimiter(1).Pause(t.Context(), -time.Second); !strings.Contains(fmt.Sprint(err), "negative") {
+		t.Errorf("a negative pause: got error %v", err)
+	}
 }

@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 )
 
 func TestBusyKeyShowsEveryWriteAtOnce(t *testing.T) {
-	c, ctx := open(t, corral.Options[int, int]{TTL: time.Hour}), t.Context()
+	c, ctx := rig.Open(t, corral.Options[int, int]{TTL: time.Hour}), t.Context()
 	var current atomic.Int64
 	load := func(context.Context, int) (int, error) { return int(current.Load()), nil }
 	var stop atomic.Bool
@@ -25,13 +26,13 @@ func TestBusyKeyShowsEveryWriteAtOnce(t *testing.T) {
 	})
 	for i := 1; i <= 2000; i++ {
 		if current.Store(int64(i)); i%2 == 0 {
-			equal(t, "Set", c.Set(ctx, 0, i), nil)
+			rig.Equal(t, "Set", c.Set(ctx, 0, i), nil)
 		} else {
-			equal(t, "Delete", c.Delete(ctx, 0), nil)
+			rig.Equal(t, "Delete", c.Delete(ctx, 0), nil)
 		}
 		for range 100 {
 			got, _ := c.Get(ctx, 0, load)
-			equal(t, "value", got, i)
+			rig.Equal(t, "value", got, i)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/store/memstore"
 )
 
@@ -53,18 +54,18 @@ func (gobCodec[V]) Unmarshal(data []byte) (value V, err error) {
 
 type memberOptions = corral.Options[string, *member]
 
-func underEachCodec(t *testing.T, test func(rig, memberOptions)) {
+func underEachCodec(t *testing.T, test func(rig.Rig, memberOptions)) {
 	for name, codec := range map[string]corral.Codec[*member]{
 		"default": nil, "JSON": corral.JSON[*member](), "gob": gobCodec[*member]{},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onFleets(t, func(r rig) { test(r, memberOptions{Store: r.store, NearTTL: r.near, Codec: codec}) })
+			rig.OnFleets(t, func(r rig.Rig) { test(r, memberOptions{Store: r.Store, NearTTL: r.Near, Codec: codec}) })
 		})
 	}
 }
 
 // spoilEach has eight goroutines read a value, check that it is as it was loaded, and change it.
-func spoilEach(r rig, what string, read func() (*member, error)) {
+func spoilEach(r rig.Rig, what string, read func() (*member, error)) {
 	var readers sync.WaitGroup
 	for range 8 {
 		readers.Go(func() {
@@ -80,15 +81,15 @@ func spoilEach(r rig, what string, read func() (*member, error)) {
 }
 
 func TestNoCallerSeesAnothersChange(t *testing.T) {
-	underEachCodec(t, func(r rig, o memberOptions) {
-		c, ctx := open(r, o), r.Context()
+	underEachCodec(t, func(r rig.Rig, o memberOptions) {
+		c, ctx := rig.Open(r, o), r.Context()
 		loaders := newMember()
 		load := func(context.Context, string) (*member, error) {
-			time.Sleep(loadTime)
+			time.Sleep(rig.LoadTime)
 			return loaders, nil
 		}
 		spoilEach(r, "a shared flight", func() (*member, error) { return c.Get(ctx, "k", load) })
-		equal(r, "loads", c.Stats().Loads, 1)
+		rig.Equal(r, "loads", c.Stats().Loads, 1)
 		loaders.spoil()
 
 		spoilEach(r, "Get", func() (*member, error) { return c.Get(ctx, "k", nil) })
@@ -117,13 +118,13 @@ func TestNoCallerSeesAnothersChange(t *testing.T) {
 }
 
 func TestValueThatWasSetMayBeChanged(t *testing.T) {
-	underEachCodec(t, func(r rig, o memberOptions) {
+	underEachCodec(t, func(r rig.Rig, o memberOptions) {
 		o.Size = func(_ string, m *member) int {
 			m.spoil()
 			return 1
 		}
-		c, mine := open(r, o), newMember()
-		r.ok(c.Set(r.Context(), "k", mine))
+		c, mine := rig.Open(r, o), newMember()
+		r.OK(c.Set(r.Context(), "k", mine))
 		mine.spoil()
 		spoilEach(r, "Get", func() (*member, error) { return c.Get(r.Context(), "k", nil) })
 	})
@@ -140,20 +141,20 @@ type inPlaceBytes struct{}
 func (inPlaceBytes) Marshal(value []byte) ([]byte, error)  { return value, nil }
 func (inPlaceBytes) Unmarshal(data []byte) ([]byte, error) { return data, nil }
 
-func wantOwnBytes[V any](r rig, codec corral.Codec[V], value V, bytesOf func(V) []byte) {
-	c := open(r, corral.Options[string, V]{Store: r.store, NearTTL: r.near, Codec: codec})
-	r.ok(c.Set(r.Context(), "k", value))
+func wantOwnBytes[V any](r rig.Rig, codec corral.Codec[V], value V, bytesOf func(V) []byte) {
+	c := rig.Open(r, corral.Options[string, V]{Store: r.Store, NearTTL: r.Near, Codec: codec})
+	r.OK(c.Set(r.Context(), "k", value))
 	for range 3 {
 		clear(bytesOf(value))
 		got, err := c.Get(r.Context(), "k", nil)
-		r.ok(err)
-		equal(r, "bytes", string(bytesOf(got)), "abc")
+		r.OK(err)
+		rig.Equal(r, "bytes", string(bytesOf(got)), "abc")
 		value = got
 	}
 }
 
 func TestCodecThatCopiesNothingStillGivesEachCallerItsOwn(t *testing.T) {
-	onFleets(t, func(r rig) {
+	rig.OnFleets(t, func(r rig.Rig) {
 		wantOwnBytes(r, inPlace{}, new([]byte("abc")), func(v *[]byte) []byte { return *v })
 		for _, codec := range []corral.Codec[[]byte]{inPlaceBytes{}, corral.JSON[[]byte](), nil} {
 			wantOwnBytes(r, codec, []byte("abc"), func(v []byte) []byte { return v })
@@ -180,38 +181,38 @@ func TestCopyKeepsThePointersThatATypeMakesForItself(t *testing.T) {
 		Roles []string
 	}
 	for _, codec := range []corral.Codec[account]{nil, corral.JSON[account]()} {
-		c := open(t, corral.Options[string, account]{Store: memstore.New(), Codec: codec})
+		c := rig.Open(t, corral.Options[string, account]{Store: memstore.New(), Codec: codec})
 		check(c.Set(t.Context(), "k", account{freePlan, netip.IPv6Loopback(), []string{"reader"}}))
 		for range 2 {
 			got := must(c.Get(t.Context(), "k", nil))
-			equal(t, "plan", got.Plan, freePlan)
-			equal(t, "address", got.Addr, netip.IPv6Loopback())
-			equal(t, "role", got.Roles[0], "reader")
+			rig.Equal(t, "plan", got.Plan, freePlan)
+			rig.Equal(t, "address", got.Addr, netip.IPv6Loopback())
+			rig.Equal(t, "role", got.Roles[0], "reader")
 			got.Roles[0] = "admin"
 		}
 	}
 }
 
 func TestCallersShareOneValueIfSharedOrWithoutAStore(t *testing.T) {
-	everywhere(t, func(r rig) {
-		c := open(r, memberOptions{Store: r.store, NearTTL: r.near, Shared: r.store != nil})
+	rig.Everywhere(t, func(r rig.Rig) {
+		c := rig.Open(r, memberOptions{Store: r.Store, NearTTL: r.Near, Shared: r.Store != nil})
 		given := newMember()
-		r.ok(c.Set(r.Context(), "k", given))
+		r.OK(c.Set(r.Context(), "k", given))
 		first := must(c.Get(r.Context(), "k", nil))
-		pass(ms)
-		equal(r, "a later read", must(c.Get(r.Context(), "k", nil)), first)
-		equal(r, "it is the one that was given", first == given, r.store == nil)
+		rig.Pass(ms)
+		rig.Equal(r, "a later read", must(c.Get(r.Context(), "k", nil)), first)
+		rig.Equal(r, "it is the one that was given", first == given, r.Store == nil)
 	})
 }
 
 func wantNoAllocations[V any](t *testing.T, value V) {
 	t.Helper()
-	onMemstore(t, time.Minute, func(r rig) {
-		c := open(r, corral.Options[string, V]{Store: r.store, NearTTL: r.near})
-		r.ok(c.Set(r.Context(), "k", value))
-		pass(time.Second)
+	rig.OnMemstore(t, time.Minute, func(r rig.Rig) {
+		c := rig.Open(r, corral.Options[string, V]{Store: r.Store, NearTTL: r.Near})
+		r.OK(c.Set(r.Context(), "k", value))
+		rig.Pass(time.Second)
 		allocations := testing.AllocsPerRun(100, func() { must(c.Get(r.Context(), "k", nil)) })
-		equal(r, fmt.Sprintf("allocations in a near hit on %T", value), allocations, 0)
+		rig.Equal(r, fmt.Sprintf("allocations in a near hit on %T", value), allocations, 0)
 	})
 }
 
@@ -241,23 +242,23 @@ func TestEveryNodeServesWhatTheLoaderReturned(t *testing.T) {
 		Avatar   []byte
 		notes    string
 	}
-	everywhere(t, func(r rig) {
+	rig.Everywhere(t, func(r rig.Rig) {
 		want := user{7, true, "guest", int64(1<<60 + 1), math.NaN(), []byte{}, "\xff"}
 		for range 2 {
-			c := open(r, corral.Options[string, user]{Store: r.store, NearTTL: r.near})
+			c := rig.Open(r, corral.Options[string, user]{Store: r.Store, NearTTL: r.Near})
 			got, err := c.Get(r.Context(), "k", func(context.Context, string) (user, error) { return want, nil })
-			r.ok(err)
-			equal(r, "value", fmt.Sprintf("%#v %T", got, got.Extra), fmt.Sprintf("%#v int64", want))
+			r.OK(err)
+			rig.Equal(r, "value", fmt.Sprintf("%#v %T", got, got.Extra), fmt.Sprintf("%#v int64", want))
 		}
 	})
 }
 
 func TestNilAndEmptyBytesStayApart(t *testing.T) {
 	o := corral.Options[string, []byte]{Store: memstore.New()}
-	here, there := open(t, o), open(t, o)
+	here, there := rig.Open(t, o), rig.Open(t, o)
 	for _, want := range [][]byte{nil, {}} {
 		check(here.Set(t.Context(), "k", want))
-		equal(t, "it is nil", must(there.Get(t.Context(), "k", nil)) == nil, want == nil)
+		rig.Equal(t, "it is nil", must(there.Get(t.Context(), "k", nil)) == nil, want == nil)
 	}
 }
 
@@ -265,24 +266,24 @@ func TestTypeThatCannotBeStoredIsRefusedOnlyWithAStore(t *testing.T) {
 	type job struct{ Run func() }
 	_, err := corral.New(corral.Options[string, job]{Name: "jobs", TTL: time.Minute, Store: memstore.New()})
 	wantErrorWith(t, err, "corral_test.job.Run cannot be stored")
-	open(t, corral.Options[string, job]{})
+	rig.Open(t, corral.Options[string, job]{})
 }
 
 func TestValueThatCannotBeStoredFailsAloneAndLeavesNoOldOne(t *testing.T) {
 	type event struct{ Payload any }
-	bad := event{errOrigin}
-	onFleets(t, func(r rig) {
-		c := open(r, corral.Options[string, event]{Store: r.store, NearTTL: r.near})
+	bad := event{rig.ErrOrigin}
+	rig.OnFleets(t, func(r rig.Rig) {
+		c := rig.Open(r, corral.Options[string, event]{Store: r.Store, NearTTL: r.Near})
 		found, err := c.GetMany(r.Context(), []string{"bad", "good"},
 			func(context.Context, []string) (map[string]event, error) {
 				return map[string]event{"bad": bad, "good": {1}}, nil
 			})
 		wantErrorWith(r.T, err, "corral_test.event.Payload cannot be stored")
-		equal(r, "keys", fmt.Sprint(slices.Collect(maps.Keys(found))), "[good]")
+		rig.Equal(r, "keys", fmt.Sprint(slices.Collect(maps.Keys(found))), "[good]")
 
 		wantErrorWith(r.T, c.Set(r.Context(), "good", bad), "corral_test.event.Payload cannot be stored")
 		_, err = c.Peek(r.Context(), "good")
-		r.wantErr(err, corral.ErrMiss)
+		r.WantErr(err, corral.ErrMiss)
 	})
 }
 
@@ -294,22 +295,22 @@ type decodesOnce struct {
 
 func (c decodesOnce) Unmarshal(data []byte) (*member, error) {
 	if *c.used {
-		return nil, errOrigin
+		return nil, rig.ErrOrigin
 	}
 	*c.used = true
 	return c.gobCodec.Unmarshal(data)
 }
 
 func TestCodecThatFailsForACallerGivesItAnError(t *testing.T) {
-	onMemstore(t, time.Minute, func(r rig) {
-		c := open(r, memberOptions{Store: r.store, NearTTL: r.near, Codec: decodesOnce{used: new(false)}})
-		r.ok(c.Set(r.Context(), "k", newMember()))
+	rig.OnMemstore(t, time.Minute, func(r rig.Rig) {
+		c := rig.Open(r, memberOptions{Store: r.Store, NearTTL: r.Near, Codec: decodesOnce{used: new(false)}})
+		r.OK(c.Set(r.Context(), "k", newMember()))
 		_, getErr := c.Get(r.Context(), "k", nil)
 		found, manyErr := c.GetMany(r.Context(), []string{"k"}, nil)
 		_, peekErr := c.Peek(r.Context(), "k")
 		for _, err := range []error{getErr, manyErr, peekErr} {
-			equal(r, "it is the codec's error", errors.Is(err, errOrigin), true)
+			rig.Equal(r, "it is the codec's error", errors.Is(err, rig.ErrOrigin), true)
 		}
-		equal(r, "values", len(found), 0)
+		rig.Equal(r, "values", len(found), 0)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/store/memstore"
 )
 
@@ -17,8 +18,9 @@ func wantMissAfterDeploy[K1, K2 comparable, V1, V2 any](
 	for _, loadErr := range []error{nil, corral.ErrNotFound} {
 		before.Store = memstore.New()
 		after.Store = before.Store
-		_, _ = open(t, before).Get(t.Context(), oldKey, func(context.Context, K1) (zero V1, _ error) { return zero, loadErr })
-		c := open(t, after)
+		load := func(context.Context, K1) (zero V1, _ error) { return zero, loadErr }
+		_, _ = rig.Open(t, before).Get(t.Context(), oldKey, load)
+		c := rig.Open(t, after)
 		if _, err := c.Peek(t.Context(), newKey); !errors.Is(err, corral.ErrMiss) || c.Stats().Undecodable > 0 {
 			t.Errorf("%T after %T, with Version %q: got %v, want a miss", after, before, after.Version, err)
 		}
