@@ -10,7 +10,9 @@ import (
 func Identical(a, b reflect.Value) bool {
 	switch a.Kind() {
 	case reflect.Float32, reflect.Float64:
-		return math.Float64bits(a.Float()) == math.Float64bits(b.Float())
+		return sameBits(a.Float(), b.Float())
+	case reflect.Complex64, reflect.Complex128:
+		return sameBits(real(a.Complex()), real(b.Complex())) && sameBits(imag(a.Complex()), imag(b.Complex()))
 	case reflect.Map, reflect.Func:
 		return a.Pointer() == b.Pointer()
 	case reflect.Slice:
@@ -27,6 +29,8 @@ func Identical(a, b reflect.Value) bool {
 	}
 	return a.Equal(b)
 }
+
+func sameBits(a, b float64) bool { return math.Float64bits(a) == math.Float64bits(b) }
 
 func allIdentical(parts int, a, b func(int) reflect.Value) bool {
 	for i := range parts {
