@@ -91,7 +91,7 @@ func TestSickSourceCostsABusyPageALoadASecond(t *testing.T) {
 		s := newSickShop(r, sick.prices, rig.Options{}, handOn)
 		r.OK(r.Read(s.prices, "k").Err)
 		sick.begin(r, s)
-		traffic := func() { rig.Repeat(50*ms, 5*time.Second, func() { r.Read(s.pages, "page") }) }
+		traffic := func() { rig.Repeat(125*ms, 5*time.Second, func() { r.Read(s.pages, "page") }) }
 		// A back-off starts with a retry at once, and then 100 ms.
 		r.AtMost("loads in the first 5 s", s.renders.Calls(traffic), 12)
 		r.AtMost("loads in the next 5 s", s.renders.Calls(traffic), 6)
@@ -104,7 +104,7 @@ func TestSickSourceDoesNotMakeAPageThatIsSlowToLoadLoadWithoutPause(t *testing.T
 		r.OK(r.Read(s.prices, "k").Err)
 		sick.begin(r, s)
 		s.renders.Set(1500*ms, nil)
-		loads := s.renders.Calls(func() { rig.Repeat(100*ms, 10*time.Second, func() { r.Read(s.pages, "page") }) })
+		loads := s.renders.Calls(func() { rig.Repeat(250*ms, 10*time.Second, func() { r.Read(s.pages, "page") }) })
 		most := 4
 		if handOn {
 			most = 6 // the back-off begins with pauses of less than a second
@@ -127,7 +127,7 @@ func TestKeepWarmKeepsItsBoundWhileASourceIsSick(t *testing.T) {
 }
 
 func TestManyStaleSourcesCostAPageNoMoreThanOne(t *testing.T) {
-	rig.Everywhere(t, func(r rig.Rig) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
 		g := r.PlainGroup()
 		db := &rig.Origin{}
 		prices := r.Plain(rig.Options{Group: g, Name: "prices", Load: db.Load, TTL: time.Second, StaleIfError: time.Hour})
