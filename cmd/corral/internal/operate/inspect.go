@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
@@ -85,11 +86,12 @@ func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.
 	if err != nil {
 		key.Damaged = err.Error()
 	}
-	if e.InvalidatedAt != 0 {
-		key.InvalidatedAgo = new(Duration(now - e.InvalidatedAt))
-	}
+	describeInvalidation(key, &e, now)
 	if lease := e.Lease; lease.Token != 0 {
 		key.Lease = &Lease{Holder: lease.Holder, Renewals: lease.Renewals(), TTL: Duration(lease.TTL)}
+		if at := lease.RenewedAt(); at != 0 {
+			key.Lease.Silence = new(Duration(max(now-at, 0)))
+		}
 	}
 	if run := e.Failure; now < run.End() {
 		key.Failures = &Failures{
@@ -112,6 +114,30 @@ func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.
 	return nil
 }
 
+// describeInvalidation says when the key was last invalidated or refreshed. A Refresh sets InvalidatedAt to a time at
+// which nothing happened. So after one, that is shown only if an Expire has followed.
+func describeInvalidation(key *Key, e *record.Entry, now clock.Unix) {
+	expired := false
+	for _, v := range e.Values {
+		expired = expired || v.ExpiredAt != 0
+		if e.Refreshed != 0 && v.ID == e.Refreshed|1 {
+			key.RefreshedAgo = new(Duration(now - v.At))
+		}
+	}
+	if e.InvalidatedAt != 0 && (e.Refreshed == 0 || expired) {
+		key.InvalidatedAgo = new(Duration(now - e.InvalidatedAt))
+	}
+}
+
+// useAfter returns what a node does with a value that has been stale for so long.
+func useAfter(v *record.Value, stale time.Duration) policy.Use {
+	status := policy.Status{
+		Content: policy.Found, Expired: v.ExpiredAt != 0, Provisional: v.Provisional,
+		StaleFor: v.StaleFor, StaleIfError: v.StaleIfError,
+	}
+	return policy.State{Life: policy.Life{Delta: v.Delta}, Status: &status}.Use(clock.Time(stale))
+}
+
 func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.Head, now clock.Unix) Value {
 	v := *c.Value
 	if verdict.ExpiredAt != 0 {
@@ -128,16 +154,19 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		TTL: Duration(v.TTL), StaleFor: Duration(v.StaleFor), StaleIfError: Duration(v.StaleIfError),
 	}
 	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
-	switch {
+	switch use := useAfter(&v, -left); {
 	case verdict.Deleted:
-		out.State, out.FreshLeft = Deleted, 0
+		out.State = Deleted
+		out.FreshLeft = 0
+	case v.StandsIn():
+		out.State = NodeOnly
 	case v.TTL == 0:
 		out.State = NotKept
 	case left > 0:
 		out.State = Fresh
-	case -left < v.StaleFor:
+	case use == policy.AsStale:
 		out.State = Stale
-	case -left < v.StaleIfError:
+	case use == policy.AfterFailure:
 		out.State = StaleIfError
 	default:
 		out.State = Expired
@@ -149,6 +178,7 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		}
 		out.Response = response
 	}
+	out.TooManySources = hasTooManySources(&v)
 	out.Sources, out.Reason = f.explain(c, verdict, head)
 	return out
 }
