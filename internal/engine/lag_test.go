@@ -53,7 +53,7 @@ func TestChangeThatLagsCostsOneMoreLoadAndNobodyWaitsForIt(t *testing.T) {
 					r.Want(r.Read(s.Front, "k"), "old", corral.Loaded)
 					db.Write("k", "new")
 
-					rig.Pass(800 * ms)
+					rig.Pass(810 * ms) // so that no read falls on the very instant at which OriginLag, or the grace, ends
 					rig.Repeat(20*ms, 220*ms, func() { rig.Equal(r, "wait", r.Read(s.Front, "k").Took, 0) })
 					rig.Repeat(time.Second, 3*time.Second, func() { r.Want(r.Read(s.Front, "k"), "new", corral.Hit) })
 					r.WantLoads(&db.Origin, 3)
