@@ -32,6 +32,8 @@ const (
 	maxWitnesses    = 1024      // for each server, between two checks
 	longestRollback = time.Hour // the longest that Redis goes between snapshots by default
 	anchorEvery     = 10 * time.Second
+
+	lostInvalidations = "corral: the store has lost invalidations, by a failover or a restore; clearing the cache"
 )
 
 type rollbackGuard struct {
@@ -233,6 +235,11 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 	for i, w := range all {
 		now, exists := witnessOf(w.op, items[1+i])
 		undone := exists && now.precedes(w)
+		if w.inferred {
+			undone = w.missedBy(items[1+i])
+			all[i].left = now.left
+			all[i].inferred = false
+		}
 		if undone {
 			ns.sendAgain(w.invalidation)
 		}
@@ -245,18 +252,33 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 	anchor := record.ParseAnchor(items[0].Value)
 	emptiedSince := func(w witness) bool { return anchor.Made == 0 || anchor.Made > w.at }
 	clearedSince := ns.knownMarks()[""] > s.cleared // by another node that found the same, or for any other reason
-	if lostVouched && !clearedSince && !emptiedSince(vouched[len(vouched)-1]) || lostDropped && !emptiedSince(recent[0]) {
-		ns.cfg.Listener.Warn("corral: the store has lost invalidations, by a failover or a restore; clearing the cache")
+	switch {
+	case lostDropped && !emptiedSince(recent[0]):
+		ns.cfg.Listener.Warn(lostInvalidations)
 		ns.sendAgain(invalidation{Clear, ns.Head})
+	case lostVouched && !clearedSince && !emptiedSince(vouched[len(vouched)-1]):
+		ns.cfg.Listener.Warn(lostInvalidations)
+		ns.clearOnce(head, s.cleared)
 	}
 
 	s.wentBack = false
 	if len(recent) > 0 {
-		s.vouched = recent
+		s.vouched = all[len(vouched):]
 		s.cleared = ns.knownMarks()[""]
 		if head.Err != nil {
 			s.cleared = math.MaxUint64
 		}
 	}
 	return true
+}
+
+// clearOnce clears everything, unless another node has done so since the Clear with that mark. Nodes that find the
+// same loss at the same moment have all read the head before any of them has written it, so the swap decides.
+func (ns *Namespace) clearOnce(head *headRead, since uint64) {
+	edit := clearOf([]string{""})
+	edit.done = func(_, now *record.Head, _ bool) bool { return now.Marks()[""] > since }
+	_, err := ns.updateHead(ns.ctx, head, 0, edit)
+	if err != nil {
+		ns.sendAgain(invalidation{Clear, ns.Head})
+	}
 }
