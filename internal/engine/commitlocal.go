@@ -57,8 +57,8 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	n.finishLocked(f, own)
 }
 
-// keepPrivate is commitLocally for a value whose stand-in the store has taken in its place. The fence has then held, and
-// the next look judges the rest.
+// keepPrivate is commitLocally for a value whose stand-in the store has taken. The fence has then held, and the
+// next look judges the rest.
 func (n *Node) keepPrivate(r *callResult, kl keyLoad) {
 	own := n.ownAnswer(r, kl)
 	kept := n.localCopy(r, kl, own)

@@ -104,7 +104,8 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 	if status.Expired {
 		c.Stale = min(c.Stale, n.clock.Now()) // even if the clock that marked it is ahead
 	}
-	c.ordinary = status.Content == policy.Found && !status.Expired && n.cfg.KeepWarm == 0 && n.cfg.Strategy.SparesFirstHalf()
+	isFresh := status.Content == policy.Found && !status.Expired
+	c.ordinary = isFresh && n.cfg.KeepWarm == 0 && n.cfg.Strategy.SparesFirstHalf()
 	isPlain := d.size == 0 && !d.HasDependencies() && d.FreshBy == 0 && d.EndsBy == 0 && !d.refreshed && !d.unkept
 	if isPlain && n.plain != nil && status == n.plain.Status {
 		c.details = n.plain
@@ -131,7 +132,9 @@ func (n *Node) newWatch(v *record.Value, dependencies []string, includes map[str
 		if name != n.names.Head {
 			tracker = n.changes.Track(changes.NameOf(name))
 		}
-		w.Others = append(w.Others, changes.Dependency{Tracker: tracker, IsSource: i >= len(v.Tags), Includes: includes[name]})
+		w.Others = append(w.Others, changes.Dependency{
+			Tracker: tracker, IsSource: i >= len(v.Tags), Includes: includes[name],
+		})
 	}
 	last := n.names.Member
 	for _, s := range v.Sources {

@@ -20,7 +20,7 @@ var nesting sync.Mutex
 // that one.
 type outerLoaders struct {
 	all     []*runningLoader
-	related []*runningLoader // those whose keys certainly need the read: no batch of unrelated keys lies on the way to them
+	related []*runningLoader // those whose keys certainly need the read: no batch of unrelated keys lies between
 
 	inLoadMany bool        // one of them is the LoadMany of the cache that is read
 	slot       *limit.Slot // the nearest of that cache's Limiter
@@ -59,9 +59,9 @@ func (l *runningLoader) withWaiters(include func(*runningLoader) bool) (found []
 	return found
 }
 
-// checkWait says what would come of waiting for a key that has these flights. If an outer loader is loading the key, that
-// is a cycle, or only the result of how unrelated keys were batched. In the second case the key must be loaded again,
-// in a batch of maxKeys at most. Batches thus shrink until a true cycle shows.
+// checkWait says what would come of waiting for a key that has these flights. If an outer loader is loading the key,
+// that is a cycle, or only the result of how unrelated keys were batched. In the second case the key must be loaded
+// again, in a batch of maxKeys at most. Batches thus shrink until a true cycle shows.
 func (o *outerLoaders) checkWait(flights []*flight) (maxKeys int, err error) {
 	for _, f := range flights {
 		if slices.Contains(o.related, f.running) {

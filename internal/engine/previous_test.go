@@ -139,3 +139,23 @@ func TestPreviousDoesNotCarryAValuePastADeleteOfItsTagBeforeTheStamp(t *testing.
 		r.WantMiss(other, "k")
 	})
 }
+
+func TestValueFromPreviousKeepsItsSourcesBesideThoseReadPerKey(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		g := r.Group(corral.GroupOptions{})
+		etags := r.Member(g, "etags", rig.Options{Load: (&rig.Origin{}).Load})
+		prices := r.Member(g, "prices", rig.Options{Load: (&rig.Origin{}).Load})
+		pages := r.Member(g, "pages", rig.Options{Load: func(ctx context.Context, key string) (string, error) {
+			r.OK(rig.Fetch(corral.PerKey(ctx), etags, key, nil).Err)
+			if page, ok := corral.Previous[string](ctx); ok {
+				return page, nil
+			}
+			return prices.Get(ctx, "p", nil)
+		}})
+		r.Want(r.Read(pages, "k"), "p1")
+		_, err := pages.Refresh(r.Context(), "k", nil)
+		r.OK(err)
+		r.OK(prices.Delete(r.Context(), "p"))
+		r.Want(r.Read(pages, "k"), "p2")
+	})
+}

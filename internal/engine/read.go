@@ -129,7 +129,9 @@ func (n *Node) Read(ctx context.Context, misses []Miss, loader Loader) []Result 
 
 // readAll finishes the reads, in as many rounds as that takes: decide, act, await. It writes over the slice. If any has
 // waited, it returns for how long, and the result of the first.
-func (n *Node) readAll(ctx context.Context, pending []*read, loader Loader) (waited time.Duration, firstWaiter *Result) {
+func (n *Node) readAll(
+	ctx context.Context, pending []*read, loader Loader,
+) (waited time.Duration, firstWaiter *Result) {
 	began := n.clock.LastTick()
 	if outer := n.outerOf(ctx); outer != nil {
 		for _, r := range pending {

@@ -2,7 +2,9 @@ package engine_test
 
 import (
 	"context"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -280,5 +282,61 @@ func TestRefreshThatTakesAnotherNodesResultStillTakesWhatWasBuiltFromTheOld(t *t
 		rig.Equal(r, "the result", got, "new")
 		r.WantLoads(&db.Origin, 2)
 		r.WantMiss(reader.Front, "k")
+	})
+}
+
+func TestRefreshThatHalfADeleteShutsOutStillTakesWhatWasBuiltFromTheKey(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		db := rig.SlowOrigin()
+		refresher := r.Shop(db, rig.Options{})
+		stalling, way := r.Interruptible()
+		deleter := stalling.Shop(db, rig.Options{})
+		r.Want(r.Page(refresher, "k"), "k1")
+
+		// The tombstone lands during the Refresh's load, and the source record is left as it was.
+		resume := make(chan struct{})
+		defer close(resume)
+		way.BeforeWrite(":head", func() { <-resume })
+		time.AfterFunc(100*ms, func() { _ = deleter.Prices.Delete(r.Context(), "k") })
+		_, err := refresher.Prices.Refresh(r.Context(), "k", nil)
+		r.OK(err)
+		r.WantMiss(refresher.Pages, "k")
+	})
+}
+
+// slowReads is a store whose next read of an entry is made at once, and answered late.
+type slowReads struct {
+	store.Store
+	armed *atomic.Bool
+}
+
+func (s slowReads) Get(ctx context.Context, keys []string) ([][]byte, error) {
+	values, err := s.Store.Get(ctx, keys)
+	if strings.Contains(keys[0], ":k:") && s.armed.Swap(false) {
+		time.Sleep(40 * ms)
+	}
+	return values, err
+}
+
+func TestLookThatOverlapsTheLocalCommitOfARefreshDoesNotUndoIt(t *testing.T) {
+	rig.OnMemstore(t, 30*time.Second, func(r rig.Rig) {
+		r.Want(r.Get(r.Node(rig.Options{}), &rig.Origin{}), "k1")
+		var armed atomic.Bool
+		r.Store = slowReads{r.Store, &armed}
+		c, way := r.Troubled(rig.Options{})
+		r.WantMiss(c, "other")
+
+		way.Inject(rig.Fault{Down: true})
+		_, err := c.Refresh(r.Context(), "k", func(context.Context, string) (string, error) {
+			way.Inject(rig.Fault{})
+			time.Sleep(2 * time.Second)
+			armed.Store(true)
+			go c.Peek(r.Context(), "k")
+			time.Sleep(20 * ms)
+			return "new", nil
+		})
+		r.OK(err)
+		rig.Pass(5 * time.Second)
+		r.WantOther(r.Get(c, &rig.Origin{Loads: 1}), "k1")
 	})
 }

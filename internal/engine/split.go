@@ -224,8 +224,8 @@ func (s *split) divide(parent *callResult, keys [][]keyLoad) {
 	}
 }
 
-// load calls the loader for some of a failed call's keys, and settles them if that succeeds. If the call cannot be made,
-// they keep that call's error.
+// load calls the loader for some of a failed call's keys, and settles them if that succeeds. If the call cannot be
+// made, they keep that call's error.
 func (s *split) load(parent *callResult, loads []keyLoad) *callResult {
 	n := s.node
 	began := n.clock.Now()

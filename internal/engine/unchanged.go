@@ -37,14 +37,12 @@ func Unchanged(ctx, loadCtx context.Context, tags []string) bool {
 	watch := n.newWatch(v, n.names.Dependencies(v), nil)
 	watch.Key = kl.flight.watch.Key
 	cases := []protocol.Case{{Key: kl.flight.key.name, Value: v, Watch: watch, Since: kl.since, LoadedAt: kl.since}}
-	if !n.ns.HasStore() {
-		return known && n.ns.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
-	}
-
 	reading := n.ns.BeginReading()
 	item := storeclient.Item{Key: kl.flight.key.name}
-	n.ns.Read(ctx, &item)
-	if item.Err != nil {
+	if n.ns.HasStore() {
+		n.ns.Read(ctx, &item)
+	}
+	if item.Err != nil || !n.ns.HasStore() {
 		return known && !n.cfg.RequireStore && n.ns.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
 	}
 	rec, _ := record.ParseEntry(item.Value)

@@ -122,3 +122,41 @@ func TestMarkerThatIsEvictedAfterItsTombstoneHasExpiredClearsNothing(t *testing.
 		r.Want(r.Read(c, "k"), "k1", corral.Hit)
 	})
 }
+
+func TestMarkersThatHaveExpiredClearNothing(t *testing.T) {
+	gaps := map[time.Duration]time.Duration{time.Minute: 10 * time.Minute, 24 * time.Hour: 62 * time.Minute}
+	for ttl, gap := range gaps {
+		rig.OnMemstore(t, 0, func(r rig.Rig) {
+			r, servers := r.OnServers(rig.Layout{})
+			c := r.Node(rig.Options{TTL: ttl})
+			o := &rig.Origin{}
+			r.Get(c, o)
+			rig.Pass(time.Second)
+			r.OK(c.Delete(r.Context(), "first"))
+			rig.Repeat(time.Minute, gap, func() { r.Get(c, o) })
+			r.OK(c.Delete(r.Context(), "second"))
+			rig.Pass(2 * time.Second)
+			rig.Equal(r, "Clears", servers.ClearCount(), 0)
+		})
+	}
+}
+
+func TestDeleteJustAfterAFlushClearsNothing(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		r, servers := r.OnServers(rig.Layout{})
+		flush := r.Snapshot(servers, servers.On(""))
+		deleter, loader := r.Pair(rig.Options{TTL: time.Hour})
+		o := &rig.Origin{}
+		r.Get(deleter, o)
+		r.Get(loader, o) // so that it puts back the head, with no new mark
+		r.OK(deleter.Delete(r.Context(), "first"))
+		rig.Pass(2*time.Second + 50*ms)
+
+		flush()
+		r.Get(loader, o) // which makes a new anchor
+		rig.Pass(100 * ms)
+		r.OK(deleter.Delete(r.Context(), "second"))
+		rig.Pass(2 * time.Second)
+		rig.Equal(r, "Clears", servers.ClearCount(), 0)
+	})
+}

@@ -139,7 +139,7 @@ func (s *sim) checkOneLoad() (excepted int) {
 func (s *sim) mayOverlap(a, b *load) bool {
 	from, to := min(a.by.start.at, b.by.start.at), b.start.at
 	if a.by.healthAtStart.cutOffUntil(a.health) || b.by.healthAtStart.cutOffUntil(b.healthAtStart) ||
-		a.by.node.wire.failed(from, to) > 1 || b.by.node.wire.failed(from, to) > 1 {
+		a.by.node.wire.gaveUpOn(s.entries[a.key], from, to) || b.by.node.wire.gaveUpOn(s.entries[a.key], from, to) {
 		return true // an outage, which one failed call is not
 	}
 	return s.outrun(a) || s.outrun(b) || slices.ContainsFunc(s.upsets, func(u upset) bool {

@@ -97,7 +97,7 @@ func (s *sim) sawOnly(c *call, l *load) bool {
 		})
 }
 
-// trustedUntil returns for how long a node that has lost its store may serve a value as fresh, that was deleted by then.
+// trustedUntil returns until when a node that has lost its store may serve as fresh a value that was deleted at a time.
 func (s *sim) trustedUntil(read *call, b basis, deleted time.Duration) time.Duration {
 	if b.source || b.load == nil || !read.verb.describes() || read.result.Stale {
 		return forever
@@ -117,14 +117,16 @@ func (s *sim) bindsFrom(c, read *call, b basis) time.Duration {
 	sent := s.sentBy(c)
 	lost := false
 	for _, r := range s.rollbacks {
-		if c.start.at <= r.at && r.since <= sent && r.at <= read.end.at && slices.ContainsFunc(r.records, s.writes(c, b.key)) {
+		inTime := c.start.at <= r.at && r.since <= sent && r.at <= read.end.at
+		if inTime && slices.ContainsFunc(r.records, s.writes(c, b.key)) {
 			sent = min(s.repairedBy(c, b.key, r), forever)
 			lost = true
 		}
 	}
 	for _, u := range s.upsets {
 		// Nodes put an evicted head back from memory, and for a moment only the maker of a Clear remembers that.
-		if c.verb.clears() && u.what == "evicted" && u.record == s.names.Head && c.start.at <= u.from && u.from <= sent+time.Second {
+		justAfter := c.start.at <= u.from && u.from <= sent+time.Second
+		if c.verb.clears() && u.what == "evicted" && u.record == s.names.Head && justAfter {
 			sent = max(sent, s.resentBy(c.node, u.from))
 		}
 	}

@@ -20,7 +20,8 @@ func (s *sim) outlivesLag(read *call, l *load) bool {
 			continue
 		}
 		until = max(until, s.sentBy(c)+s.plan.lag())
-		mustBeCut = mustBeCut || c.err == nil && !c.verb.soft() && c.end.before(l.start) && l.start.at < c.start.at+s.plan.lag()
+		justBefore := c.end.before(l.start) && l.start.at < c.start.at+s.plan.lag()
+		mustBeCut = mustBeCut || c.err == nil && !c.verb.soft() && justBefore
 	}
 	if read.result.Stale || read.verb == getMany {
 		until += l.end.at - l.start.at

@@ -55,4 +55,16 @@ func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {
 	}
 }
 
+// The simulation seldom comes upon the race that this safeguard is for, so a test forces it.
+func TestForcedRaceFailsWithoutItsSafeguard(t *testing.T) {
+	testserver.Long(t)
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-count", "1", "-tags", "mutants",
+		"github.com/corral/corral/internal/protocol")
+	cmd.Env = append(os.Environ(), mutant.Env+"="+string(mutant.LateCount), "CORRAL_TEST_LONG=")
+	out, err := cmd.CombinedOutput()
+	if err == nil || !strings.Contains(string(out), "--- FAIL") {
+		t.Errorf("no test failed without %s (%v):\n%s", mutant.LateCount, err, out)
+	}
+}
+
 var must = testserver.Must

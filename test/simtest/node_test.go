@@ -39,6 +39,7 @@ func (s *sim) newNode() *node {
 	p, id := &s.plan, len(s.nodes)
 	n := &node{version: id % p.Versions, dice: newDice(^s.seed, uint64(id)), wire: &wire{
 		sim: s, name: "n" + strconv.Itoa(id), dice: newDice(s.seed, uint64(1+id)), cutUntil: map[string]time.Duration{},
+		writes: map[string][]time.Duration{},
 	}}
 	var wire store.Store = n.wire
 	if p.Prefixes {

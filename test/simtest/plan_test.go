@@ -207,6 +207,8 @@ func (p *plan) addStaleness(d dice) {
 		p.OutageLasts = 5 * time.Second
 		p.Span = 4 * time.Second
 		p.TTL = time.Minute
+		p.Invalidate = 0.2
+		p.Slow = 0 // which would have copies trusted for ten times as long
 	}
 }
 

@@ -32,10 +32,11 @@ type wire struct {
 
 	mu              sync.Mutex
 	dice            dice
-	cutUntil        map[string]time.Duration // by shard
-	failures        []time.Duration          // when calls failed
-	refusals        []time.Duration          // when writes were refused
-	limiterTroubles []time.Duration          // when either happened to a limiter, which the two above leave out
+	cutUntil        map[string]time.Duration   // by shard
+	failures        []time.Duration            // when calls failed
+	refusals        []time.Duration            // when writes were refused
+	writes          map[string][]time.Duration // by shard, when the node heard that a write was made
+	limiterTroubles []time.Duration            // when either happened to a limiter, which the two above leave out
 	watchers        []func(store.Notice)
 	deafUntil       time.Duration
 	missed          []time.Duration // when notices were lost for that reason
@@ -146,7 +147,26 @@ func (w *wire) Swap(_ context.Context, swaps []store.Swap) ([]store.Result, erro
 		w.count(&w.failures, swaps[0].Key)
 		return nil, errRefused
 	}
+	if !w.sim.ofLimiter(swaps[0].Key) && slices.ContainsFunc(results, func(r store.Result) bool { return r.Done }) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		shard := w.Shard(swaps[0].Key)
+		w.writes[shard] = append(w.writes[shard], w.sim.elapsed())
+	}
 	return results, err
+}
+
+// gaveUpOn reports whether calls for a key can have failed between two times for good. One failure is enough if it
+// follows others, with no write that worked since: the node then takes the shard for one that refuses writes.
+func (w *wire) gaveUpOn(key string, from, to time.Duration) bool {
+	var lastWrite time.Duration
+	for _, at := range w.writes[w.Shard(key)] {
+		if at < from {
+			lastWrite = at
+		}
+	}
+	failed := w.failed(from, to)
+	return failed > 1 || failed == 1 && w.failed(lastWrite, to) > 2
 }
 
 func (w *wire) swap(swap store.Swap) store.Result {
