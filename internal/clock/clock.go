@@ -89,8 +89,8 @@ type Atomic[T Time | Tick] struct{ n atomic.Int64 }
 // Load returns the value, which is 0 at first.
 func (a *Atomic[T]) Load() T { return T(a.n.Load()) }
 
-// Reset sets the value back to 0.
-func (a *Atomic[T]) Reset() { a.n.Store(0) }
+// Store sets the value.
+func (a *Atomic[T]) Store(t T) { a.n.Store(int64(t)) }
 
 // Raise sets the value to t, unless it is later already.
 func (a *Atomic[T]) Raise(t T) {

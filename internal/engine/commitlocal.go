@@ -20,17 +20,17 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	f := kl.flight
 	verdict := n.judgeFlight(f, kl.since)
 	unwanted := f.beaten || verdict.Deleted
-	refreshes := kl.draft != nil && kl.draft.refreshed && !unwanted
+	refreshes := kl.draft != nil && kl.draft.refreshed
 	if kl.draft != nil && kl.local {
 		n.applyOriginLag(r, kl, max(n.invalidatedInStore(r, kl, nil), n.invalidatedHere(f.key, kl.draft.Tags)))
 	}
 	if kl.draft != nil && verdict.ExpiredAt != 0 {
 		kl.draft.Expire(kl.draft.At)
 	}
-	if refreshes {
+	if refreshes { // kept or not, since the Refresh returns nil
 		n.beatEarlierLoads(f)
 		tick := n.logSourceChange(protocol.Delete, f.key)
-		if verdict.Stands() { // or a loader that made this Refresh would take an Expire for its own change
+		if verdict.Stands() && !f.beaten { // or a loader that made this Refresh would take another change for its own
 			kl.draft.refreshedAt = tick
 		}
 	}
@@ -39,7 +39,7 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 	kept := n.localCopy(r, kl, own)
 	standing := n.asKnownHere(kept)
 	if unwanted || kept != nil && standing == nil {
-		if refreshes {
+		if refreshes && !unwanted {
 			n.hold(f.key, nil, clock.Last) // what killed the result may have spared the value that it replaces
 		}
 		n.counts.RefusedCommits.Add(1)
@@ -47,8 +47,7 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 		return
 	}
 	if kept != nil {
-		n.makePrivate(kept, kl)
-		n.hold(f.key, kept, clock.Last)
+		n.holdOwn(kept, kl)
 	}
 	// Callers who joined late go round again if there is a store, which may know better.
 	if kl.err != nil || kept.stored == nil && !standing.Expired {
@@ -61,10 +60,25 @@ func (n *Node) commitLocally(r *callResult, kl keyLoad) {
 // next look judges the rest.
 func (n *Node) keepPrivate(r *callResult, kl keyLoad) {
 	own := n.ownAnswer(r, kl)
-	kept := n.localCopy(r, kl, own)
-	n.makePrivate(kept, kl)
-	n.hold(kl.flight.key, kept, clock.Last)
+	n.holdOwn(n.localCopy(r, kl, own), kl)
 	n.finish(kl.flight, own)
+}
+
+// holdOwn holds a result that only this node has. No look may replace it unless it began once the result was in the
+// table. Otherwise:
+//
+//  1. A look finds nothing in the table, and so goes by the record.
+//  2. The result goes into the table.
+//  3. The look puts what the record has in its place, which is the value that the result replaces, or nothing.
+func (n *Node) holdOwn(c *Copy, kl keyLoad) {
+	if c.stored == nil {
+		n.hold(kl.flight.key, c, clock.Last)
+		return
+	}
+	makePrivate(c, kl)
+	c.stored.heldAt.Store(clock.Last)
+	n.hold(kl.flight.key, c, clock.Last)
+	c.stored.heldAt.Store(n.clock.Tick())
 }
 
 // localCopy returns what the node is to hold after a key's load, or nil if that has changed nothing.
@@ -100,8 +114,8 @@ func (n *Node) localCopy(r *callResult, kl keyLoad, own answer) *Copy {
 
 // makePrivate lets a new copy outlast the next look, if the store is up and merely would not take it. What a node made
 // while the store was down is not trusted once it is back.
-func (n *Node) makePrivate(c *Copy, kl keyLoad) {
-	if c.stored == nil || c.stored.private { // one that has only gained a failure keeps the fence of its own load
+func makePrivate(c *Copy, kl keyLoad) {
+	if c.stored.private { // one that has only gained a failure keeps the fence of its own load
 		return
 	}
 	// "No record" is a weak fence, since a tombstone can be evicted. Only a full store leaves no other choice.
@@ -110,6 +124,6 @@ func (n *Node) makePrivate(c *Copy, kl keyLoad) {
 	hasFence := kl.claim.Fence.Era != 0 || errors.Is(err, storeclient.ErrRefused)
 	c.stored = &stored{
 		key: c.stored.key, dependencies: c.stored.dependencies,
-		fence: kl.claim.Fence, replaces: kl.claim.Replaces, private: hasFence && !wasDown, madeAt: n.clock.Tick(),
+		fence: kl.claim.Fence, replaces: kl.claim.Replaces, private: hasFence && !wasDown,
 	}
 }

@@ -70,9 +70,8 @@ type stored struct {
 	private  bool
 	replaces uint64
 
-	// madeAt is when the node came to hold a result that the store does not have. A look from before then may have read
-	// the value that it replaces.
-	madeAt clock.Tick
+	// heldAt is, for a result that the store does not have, a tick from after it went into the table; see holdOwn.
+	heldAt clock.Atomic[clock.Tick]
 
 	rechecking atomic.Bool // it is queued to be confirmed in the background
 }
@@ -233,7 +232,7 @@ func (n *Node) hold(k key, c *Copy, lookedAt clock.Tick) {
 	held := false
 	n.cfg.Table.Update(k.user, func(old *Copy) *Copy {
 		switch {
-		case old != nil && (old.confirmed.Load() > lookedAt || old.stored != nil && old.stored.madeAt > lookedAt):
+		case old != nil && (old.confirmed.Load() > lookedAt || old.stored != nil && old.stored.heldAt.Load() > lookedAt):
 			return old
 		case c == nil || c.Content == policy.Nothing && c.failure.Count == 0:
 			return nil

@@ -31,6 +31,7 @@ type progress struct {
 	fence   protocol.Fence
 	valueID uint64
 	lease   record.Lease // another node's
+	leaseAt clock.Unix   // its last renewal when the flight first saw it
 
 	takeoverAt        clock.Time // when that lease's holder counts as dead, unless it renews
 	voided, lostRaces int
@@ -38,6 +39,12 @@ type progress struct {
 
 // starved reports whether the flight has given up on the lease.
 func (p *progress) starved() bool { return p.voided >= maxVoided || p.lostRaces >= maxLostRaces }
+
+// waitedFor reports whether v is from a load that the flight has waited for. A value from before the lease is not: a
+// store that goes back in time can bring one back.
+func (p *progress) waitedFor(v *record.Value) bool {
+	return p.plan == waitForHolder && v.ID != p.valueID && v.At >= p.leaseAt
+}
 
 // A plan is how a flight means to come by a load.
 type plan uint8
@@ -184,7 +191,7 @@ func (n *Node) answerFrom(s *snapshot, p *progress, now clock.Time) (answer, boo
 	case s.item.Err != nil && n.cfg.RequireStore:
 		return answer{err: n.readError(s.item.Err), confirmed: clock.Last}, true
 	case isNew && state.Use(now) == policy.AsFresh && !n.inDoubt(s, now),
-		isNew && p.plan == waitForHolder && c.meta.ID != p.valueID: // waited for, so good at any age
+		isNew && p.waitedFor(c.meta): // and so good at any age
 		return answer{held: c, storeErr: s.item.Err, confirmed: s.at}, true
 	case state.BackingOff(now):
 		return answer{err: n.backoffError(s, now), confirmed: s.at}, true
@@ -211,6 +218,9 @@ func (n *Node) noteLook(f *flight, now clock.Time) {
 		p.takeoverAt = now.Add(rec.Lease.WatchFor(clock.Wall()))
 	} else if rec.Lease != p.lease {
 		p.takeoverAt = now.Add(rec.Lease.TTL)
+	}
+	if rec.Lease.Token != p.lease.Token {
+		p.leaseAt = rec.Lease.RenewedAt()
 	}
 	p.replaces = s.held
 	p.fence = protocol.FenceOf(rec)

@@ -53,7 +53,7 @@ func (n *Node) stopWarmingIfSourceFailed(r *callResult) {
 	for _, kl := range r.loads {
 		if kl.flight.progress.warming && kl.err != nil && (kl.sources.failed || handsOnBackoff(kl.err)) {
 			if c := n.cfg.Table.Peek(kl.flight.key.user); c != nil {
-				c.warm.lastRead.Reset()
+				c.warm.lastRead.Store(0)
 			}
 		}
 	}
@@ -203,7 +203,7 @@ func (n *Node) warm(due []snapshot) {
 		switch k := due[i].held.warm; {
 		case s.item.Err != nil && (s.held == nil || n.cfg.RequireStore):
 		case !worthWarming(s.held):
-			k.lastRead.Reset()
+			k.lastRead.Store(0)
 		case warmAt(s.held) > now:
 			n.warmer.move(k, warmAt(s.held))
 		case len(n.flights[s.key.user]) == 0:

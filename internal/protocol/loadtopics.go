@@ -70,7 +70,7 @@ func (ns *Namespace) watchLoadTopic(name string) *loadTopic {
 			t.since.Raise(ns.Clock.Tick())
 			grant()
 		case store.Deaf:
-			t.since.Reset()
+			t.since.Store(0)
 		}
 	})
 	return t

@@ -183,3 +183,24 @@ func TestFleetSendsAboutOneClearAfterARestore(t *testing.T) {
 		})
 	}
 }
+
+func TestWaiterDoesNotTakeAnExpiredValueThatARestoreBringsBack(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		r, s := r.Rewinding()
+		o := rig.Options{TTL: 10 * ms, Adapt: func(_, _ string, p *corral.Policy) { p.KeepFor = time.Hour }}
+		holder := r.Plain(o)
+		origin := &rig.Origin{}
+		r.Want(r.Get(holder, origin), "k1")
+		goBack := r.Snapshot(s, rig.Containing(":k:"))
+		rig.Pass(time.Minute)
+		r.Want(r.Get(holder, origin), "k2")
+		rig.Pass(time.Minute)
+
+		origin.Set(time.Second, nil)
+		held := r.Begin(holder, origin)
+		waited := r.Begin(r.Plain(o), origin)
+		goBack()
+		r.WantOther(<-waited, "k1", "k2")
+		<-held
+	})
+}

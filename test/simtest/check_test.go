@@ -330,7 +330,12 @@ func (s *sim) failedBy(key int, at time.Duration) bool {
 func (s *sim) mayHaveWaited(c *call, l *load) bool {
 	const handOver = leaseTTL/4 + 8*storeTimeout
 	outcome := c.result.Outcome
-	return (c.verb == getMany || outcome == corral.Loaded || outcome == corral.Shared) && c.start.at <= l.end.at+handOver
+	if c.verb != getMany && outcome != corral.Loaded && outcome != corral.Shared {
+		return false
+	}
+	return c.start.at <= l.end.at+handOver || slices.ContainsFunc(s.lateCalls, func(at time.Duration) bool {
+		return c.start.at <= at && at <= c.end.at
+	})
 }
 
 // tooOld is promise 3.

@@ -170,7 +170,8 @@ type history struct {
 	mu        sync.Mutex
 	seq       int64
 	calls     []*call
-	loads     []*load // by id
+	lateCalls []time.Duration // when calls reached the store after their nodes had given up on them
+	loads     []*load         // by id
 	queries   []query
 	upsets    []upset
 	lapses    []upset // of the short-lived records that mark a result as not kept
@@ -237,4 +238,10 @@ func (h *history) story() string {
 		b.WriteString(line.text + "\n")
 	}
 	return b.String()
+}
+
+func (h *history) noteLateCall() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lateCalls = append(h.lateCalls, h.elapsed())
 }

@@ -11,8 +11,12 @@ func (s *sim) outlivesLag(read *call, l *load) bool {
 		return false
 	}
 	mustBeCut := false
+	mayReplaceExpired := false
 	var until time.Duration
 	for _, c := range s.calls {
+		if c.verb == expireTags || c.verb == expire && slices.Contains(c.keys, l.key) {
+			mayReplaceExpired = mayReplaceExpired || c.start.before(l.end)
+		}
 		if c.verb == refresh && c.keys[0] == l.key && c.end.before(l.start) && s.overlapsAnother(c) {
 			until = max(until, l.start.at+s.plan.lag()) // it may have been shut out, and have deleted the key
 		}
@@ -24,6 +28,9 @@ func (s *sim) outlivesLag(read *call, l *load) bool {
 		mustBeCut = mustBeCut || c.err == nil && !c.verb.soft() && justBefore
 	}
 	if read.result.Stale || read.verb == getMany {
+		if mayReplaceExpired { // and then it keeps its stale windows
+			return false
+		}
 		until += l.end.at - l.start.at
 	}
 	return mustBeCut && read.start.at > max(until, l.end.at)

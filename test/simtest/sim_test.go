@@ -25,7 +25,8 @@ var (
 )
 
 func TestSimulatedFleetKeepsItsPromises(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, so collections would follow each other
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))        // the heap is tiny, so collections would follow each other
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(1 << 30)) // a closed table lasts one more collection, which adds up
 	var total tally
 	seed, failures := *seedFlag, 0
 	defer func() {

@@ -97,7 +97,10 @@ func carry[T any](w *wire, key string, serve func() T) (answer T, err error) {
 		answer = serve()
 	}
 	if t.late > 0 {
-		time.AfterFunc(t.late, func() { serve() })
+		time.AfterFunc(t.late, func() {
+			serve()
+			w.sim.noteLateCall()
+		})
 	}
 	time.Sleep(t.back)
 	if !t.fails {
@@ -157,7 +160,7 @@ func (w *wire) Swap(_ context.Context, swaps []store.Swap) ([]store.Result, erro
 }
 
 // gaveUpOn reports whether calls for a key can have failed between two times for good. One failure is enough if it
-// follows others, with no write that worked since: the node then takes the shard for one that refuses writes.
+// follows another, with no write that worked since: the node then takes the shard for one that refuses writes.
 func (w *wire) gaveUpOn(key string, from, to time.Duration) bool {
 	var lastWrite time.Duration
 	for _, at := range w.writes[w.Shard(key)] {
@@ -166,7 +169,7 @@ func (w *wire) gaveUpOn(key string, from, to time.Duration) bool {
 		}
 	}
 	failed := w.failed(from, to)
-	return failed > 1 || failed == 1 && w.failed(lastWrite, to) > 2
+	return failed > 1 || failed == 1 && w.failed(lastWrite, to) > 1
 }
 
 func (w *wire) swap(swap store.Swap) store.Result {
