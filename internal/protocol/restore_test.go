@@ -204,3 +204,24 @@ func TestWaiterDoesNotTakeAnExpiredValueThatARestoreBringsBack(t *testing.T) {
 		<-held
 	})
 }
+
+func TestRestoreIsPutRightThoughTheAnchorIsEvicted(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		r, s := r.Rewinding()
+		db := &rig.Database{}
+		maker := r.Service(db, false)
+		r.Want(r.Read(maker.Front, "k"), "old")
+		r.OK(maker.Prices.Delete(r.Context(), "earlier")) // so that the snapshot has markers
+		rig.Pass(time.Second)
+		goBack := r.Snapshot(s, s.On(""))
+		r.Change(db, maker.Prices, "Delete")
+		rig.Pass(time.Second)
+		r.OK(maker.Prices.Delete(r.Context(), "later")) // the only one that the node still has a witness of
+		rig.Pass(time.Second)
+
+		goBack()
+		r.Evict(s, rig.Containing(":m:0:"))
+		rig.Pass(time.Second)
+		r.Want(r.Read(r.Service(db, false).Front, "k"), "new")
+	})
+}

@@ -26,7 +26,7 @@ import (
 //   - It was evicted. So there are two, and both must have.
 //   - The server lost only loads. The witnesses of the last number are then still there.
 //   - The server is empty. So whoever writes values to a server keeps an anchor there, which has the time that it was
-//     made. Old values can only have returned along with an old anchor.
+//     made. Old values can only have returned along with an old anchor, or with a marker that has an old number.
 
 const (
 	maxWitnesses    = 1024      // for each server, between two checks
@@ -63,6 +63,7 @@ type server struct {
 	cleared  uint64     // the mark of the last Clear, as it was after them
 	until    clock.Unix // when the values that they removed have all expired
 	wentBack bool       // the markers did, and the check has not been able to finish
+	restored bool       // and one of them had an old number, so the server was not merely emptied
 
 	// Owned by keepAnchor: when it last looked, and the head as it was then.
 	anchoredAt    clock.Time
@@ -195,13 +196,16 @@ func (ns *Namespace) raiseMarkers(s *server, anyNew bool) bool {
 		ns.client.Get(ns.ctx, markers...)
 	}
 	var behind [2]bool
+	sawOldNumber := false
 	ns.client.Update(ns.ctx, markers, storeclient.Change{Swap: func(i int, current []byte) (store.Swap, bool) {
 		number := record.ParseMarker(current)
 		behind[i] = behind[i] || number < s.number
+		sawOldNumber = sawOldNumber || number > 0 && number < s.number
 		ttl := max(until.Sub(clock.Wall()), 0) + record.MaxSkew
 		return store.Swap{Value: record.Marker(s.sent), TTL: ttl, Urgent: true}, number < s.sent
 	}})
 	s.wentBack = s.wentBack || behind[0] && behind[1]
+	s.restored = s.restored || s.wentBack && sawOldNumber
 	if markers[0].Err != nil || markers[1].Err != nil {
 		return false
 	}
@@ -250,7 +254,7 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 		}
 	}
 	anchor := record.ParseAnchor(items[0].Value)
-	emptiedSince := func(w witness) bool { return anchor.Made == 0 || anchor.Made > w.at }
+	emptiedSince := func(w witness) bool { return !s.restored && (anchor.Made == 0 || anchor.Made > w.at) }
 	clearedSince := ns.knownMarks()[""] > s.cleared // by another node that found the same, or for any other reason
 	switch {
 	case lostDropped && !emptiedSince(recent[0]):
@@ -262,6 +266,7 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 	}
 
 	s.wentBack = false
+	s.restored = false
 	if len(recent) > 0 {
 		s.vouched = all[len(vouched):]
 		s.cleared = ns.knownMarks()[""]

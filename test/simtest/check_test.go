@@ -154,6 +154,9 @@ func (s *sim) mayOverlap(a, b *load) bool {
 func (s *sim) outrun(l *load) bool {
 	window := max(s.plan.BatchWindow, 0) // a negative one is none
 	round, missed := window+2*s.plan.Latency, 0
+	if s.plan.Limiter != "" {
+		round += quickLoad // between its look and its claim, it may wait for another load's slot
+	}
 	for _, other := range s.loads {
 		if ago := l.start.at - other.end.at; other.key == l.key && other.by.node != l.by.node && 0 <= ago && ago < 8*round {
 			missed++

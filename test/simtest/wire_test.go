@@ -199,8 +199,11 @@ func (w *wire) swap(swap store.Swap) store.Result {
 	}
 	switch {
 	case result.Done && swap.Key == s.names.Head && swap.Topic == "":
-		if was, is := record.ParseHead(old), record.ParseHead(swap.Value); was.Gen != is.Gen || was.Cleared != is.Cleared {
+		switch was, is := record.ParseHead(old), record.ParseHead(swap.Value); {
+		case was.Gen != is.Gen:
 			s.upset("made anew", swap.Key, 0)
+		case was.Cleared != is.Cleared: // by a node that could not write the head before
+			s.upset("marked as cleared", swap.Key, 0)
 		}
 	case !result.Done || swap.Topic == "" || s.ofLimiter(swap.Key):
 	default:
