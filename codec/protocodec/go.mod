@@ -3,7 +3,7 @@ module github.com/corral/corral/codec/protocodec
 go 1.26.0
 
 require (
-	github.com/corral/corral v0.0.0-20261231060123-f452e089f63a
+	github.com/corral/corral v0.0.0-20261231083747-d62bf176b56e
 	google.golang.org/protobuf v1.36.12
 )
 
