@@ -13,7 +13,7 @@ import (
 // whether anything has changed.
 //
 // A loader that returns this value keeps its tags and sources, beside any that it names anew. One that returns anything
-// else has only those that it names.
+// else has only those that it names. An equal copy counts as this value, except under Options.Shared.
 //
 // It reports false once the value is past its TTL and each of StaleFor, StaleIfError and [Policy.KeepFor]; if it was
 // deleted; if one of its sources has been expired, or was in doubt when it was built; and in a batch loader.
@@ -43,6 +43,9 @@ func (p *previous[V]) Gave(value engine.Boxed) bool {
 		return false
 	}
 	returned := (*V)(value)
-	identical := reflectutil.Identical(reflect.ValueOf(given).Elem(), reflect.ValueOf(returned).Elem())
-	return identical || reflect.DeepEqual(given, returned)
+	if reflectutil.Identical(reflect.ValueOf(given).Elem(), reflect.ValueOf(returned).Elem()) {
+		return true
+	}
+	// A shared value may have parts that its callers change under a lock, so nothing here may look inside it.
+	return !p.values.shared && reflect.DeepEqual(given, returned)
 }

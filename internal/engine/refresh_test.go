@@ -312,7 +312,7 @@ type slowReads struct {
 
 func (s slowReads) Get(ctx context.Context, keys []string) ([][]byte, error) {
 	values, err := s.Store.Get(ctx, keys)
-	if strings.Contains(keys[0], ":k:") && s.armed.Swap(false) {
+	if strings.Contains(strings.Join(keys, " "), ":k:") && s.armed.Swap(false) {
 		time.Sleep(40 * ms)
 	}
 	return values, err
@@ -337,6 +337,7 @@ func TestLookThatOverlapsTheLocalCommitOfARefreshDoesNotUndoIt(t *testing.T) {
 		})
 		r.OK(err)
 		rig.Pass(5 * time.Second)
+		rig.Equal(r, "no read was held up", armed.Swap(false), false)
 		r.WantOther(r.Get(c, &rig.Origin{Loads: 1}), "k1")
 	})
 }

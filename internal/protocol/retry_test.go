@@ -3,6 +3,7 @@ package protocol_test
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -168,9 +169,10 @@ func (s hooked) Swap(ctx context.Context, swaps []store.Swap) ([]store.Result, e
 func TestLeaseThatFailsTwiceIsNoOwedInvalidation(t *testing.T) {
 	rig.OnMemstore(t, 0, func(r rig.Rig) {
 		var c *rig.Cache
-		other, failures := r.Node(rig.Options{}), 6
+		var swaps atomic.Int64
+		other := r.Node(rig.Options{})
 		r.Store = hooked{r.Store, func([]store.Swap) error {
-			if failures--; failures < 0 {
+			if swaps.Add(1) > 6 {
 				return nil
 			}
 			r.WantMiss(c, "j")                 // a call that works, so that there is no outage
