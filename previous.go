@@ -13,7 +13,8 @@ import (
 // whether anything has changed.
 //
 // A loader that returns this value keeps its tags and sources, beside any that it names anew. One that returns anything
-// else has only those that it names. An equal copy counts as this value, except under Options.Shared.
+// else has only those that it names. An equal copy counts as this value only where callers get copies: with a store,
+// and without Options.Shared.
 //
 // It reports false once the value is past its TTL and each of StaleFor, StaleIfError and [Policy.KeepFor]; if it was
 // deleted; if one of its sources has been expired, or was in doubt when it was built; and in a batch loader.
@@ -47,5 +48,5 @@ func (p *previous[V]) Gave(value engine.Boxed) bool {
 		return true
 	}
 	// A shared value may have parts that its callers change under a lock, so nothing here may look inside it.
-	return !p.values.shared && reflect.DeepEqual(given, returned)
+	return !p.values.needNoCopy() && reflect.DeepEqual(given, returned)
 }

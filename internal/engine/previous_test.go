@@ -2,7 +2,9 @@ package engine_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
@@ -157,5 +159,23 @@ func TestValueFromPreviousKeepsItsSourcesBesideThoseReadPerKey(t *testing.T) {
 		r.OK(err)
 		r.OK(prices.Delete(r.Context(), "p"))
 		r.Want(r.Read(pages, "k"), "p2")
+	})
+}
+
+// The race detector is what fails this test.
+func TestPreviousIsComparedWithoutReadingASharedValue(t *testing.T) {
+	type counted struct{ reads atomic.Int64 }
+	synctest.Test(t, func(t *testing.T) {
+		c := rig.Open(t, corral.Options[string, *counted]{Name: "counted", TTL: time.Second, StaleFor: time.Hour})
+		load := func(ctx context.Context, _ string) (*counted, error) {
+			corral.Previous[*counted](ctx)
+			return &counted{}, nil
+		}
+		for range 2 {
+			v, err := c.Get(t.Context(), "k", load) // the second starts a refresh
+			rig.Equal(t, "error", err, nil)
+			v.reads.Add(1)
+			time.Sleep(time.Minute)
+		}
 	})
 }
