@@ -3,7 +3,7 @@ module github.com/corral/corral/codec/protocodec
 go 1.26.0
 
 require (
-	github.com/corral/corral v0.0.0-20261231083747-d62bf176b56e
+	github.com/corral/corral v0.0.0-20261231090747-b9bb12407fd4
 	google.golang.org/protobuf v1.36.12
 )
 
