@@ -13,9 +13,9 @@ import (
 // invalidation writes the entry first and the source record second. So a loader that still read the old entry had its
 // stamp from before the source record's new count, and its value is dead.
 
-// LandsWithin is how long after raising the head's count an invalidation has written its tags' records. One that is
+// landsWithin is how long after raising the head's count an invalidation has written its tags' records. One that is
 // slower raises the count again. See [Namespace.JudgeInherited].
-const LandsWithin = 250 * time.Millisecond
+const landsWithin = 250 * time.Millisecond
 
 // sourceRecords is the source records of some entries, in the same order, and the head. Outside a group it is empty.
 type sourceRecords struct {
@@ -107,7 +107,7 @@ func (ns *Namespace) JudgeInherited(
 		return Verdict{}
 	}
 	if clock.Wall().Sub(head.AdvancedAt) < record.MaxSkew {
-		ns.wait(nil, time.After(stampedAt.Add(LandsWithin).Sub(ns.Clock.Now())))
+		ns.wait(nil, time.After(stampedAt.Add(landsWithin).Sub(ns.Clock.Now())))
 	}
 	reading := ns.BeginReading()
 	value := &record.Value{Stamp: head.Stamp, Lineage: record.Lineage{Sources: inherited}}

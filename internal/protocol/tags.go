@@ -126,7 +126,7 @@ func (ns *Namespace) invalidateTags(ctx context.Context, op Op, items []*storecl
 			return ns.announce(tagSwap(t, true), op, items[i].Key), true
 		},
 	})
-	if ns.Group && counted != 0 && ns.Clock.Now().Sub(counted) > LandsWithin {
+	if ns.Group && counted != 0 && ns.Clock.Now().Sub(counted) > landsWithin {
 		_, err := ns.updateHead(ctx, ns.readHead(ctx), 0, countOf(items))
 		for _, item := range items {
 			item.Err = cmp.Or(item.Err, err)

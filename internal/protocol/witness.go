@@ -79,10 +79,8 @@ func (ns *Namespace) witnessOwn(op Op, items []*storeclient.Item) {
 // Saw notes the invalidations that a key's record, and those of its value's dependencies, show to this node.
 func (ns *Namespace) Saw(key string, e *record.Entry, dependencies []*storeclient.Item) {
 	w := entryWitness(invalidation{Delete, key}, e)
-	for _, v := range e.Values {
-		if v.ID == e.Refreshed|1 {
-			w.at = max(w.at, v.At)
-		}
+	if v := e.LastRefresh(); v != nil {
+		w.at = max(w.at, v.At)
 	}
 	ns.witnessSeen(w)
 	for _, item := range dependencies {

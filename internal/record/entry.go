@@ -240,6 +240,16 @@ func (e *Entry) NoteRefresh(id uint64, leased bool, now clock.Unix) {
 	}
 }
 
+// LastRefresh returns the value of the entry's last Refresh, with or without the lease; or nil if that has gone.
+func (e *Entry) LastRefresh() *Value {
+	for i := range e.Values {
+		if e.Refreshed != 0 && e.Values[i].ID == e.Refreshed|1 {
+			return &e.Values[i]
+		}
+	}
+	return nil
+}
+
 // Displace makes room for one version's value by dropping the data of the others, and reports whether any had some.
 // Each leaves a mark with its ID, so that the nodes that hold the value can go on serving it.
 func (e *Entry) Displace(version string) (dropped bool) {

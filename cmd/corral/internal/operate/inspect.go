@@ -3,6 +3,7 @@ package operate
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
@@ -117,13 +118,10 @@ func (f *Fleet) describe(ctx context.Context, key *Key, raw []byte, head record.
 // describeInvalidation says when the key was last invalidated or refreshed. A Refresh sets InvalidatedAt to a time at
 // which nothing happened. So after one, that is shown only if an Expire has followed.
 func describeInvalidation(key *Key, e *record.Entry, now clock.Unix) {
-	expired := false
-	for _, v := range e.Values {
-		expired = expired || v.ExpiredAt != 0
-		if e.Refreshed != 0 && v.ID == e.Refreshed|1 {
-			key.RefreshedAgo = new(Duration(now - v.At))
-		}
+	if v := e.LastRefresh(); v != nil {
+		key.RefreshedAgo = new(Duration(now - v.At))
 	}
+	expired := slices.ContainsFunc(e.Values, func(v record.Value) bool { return v.ExpiredAt != 0 })
 	if e.InvalidatedAt != 0 && (e.Refreshed == 0 || expired) {
 		key.InvalidatedAgo = new(Duration(now - e.InvalidatedAt))
 	}
