@@ -3,7 +3,7 @@ module github.com/corral/corral/codec/protocodec
 go 1.26.0
 
 require (
-	github.com/corral/corral v0.0.0-20261231090747-b9bb12407fd4
+	github.com/corral/corral v0.0.0-20261231092203-a5bae4f4ac4d
 	google.golang.org/protobuf v1.36.12
 )
 

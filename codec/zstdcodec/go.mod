@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/klauspost/compress v1.21.0
-	github.com/corral/corral v0.0.0-20261231090747-b9bb12407fd4
+	github.com/corral/corral v0.0.0-20261231092203-a5bae4f4ac4d
 )
 
 require github.com/maypok86/otter/v2 v2.4.0 // indirect
