@@ -84,7 +84,7 @@ func (c *Cache[K, V]) GetMany(
 		}
 	}
 	loader := loadMany[K, V](load).orOwn()
-	for batch := range slices.Chunk(misses, c.node.MaxMisses(loader)) {
+	for batch := range slices.Chunk(misses, c.node.MaxMisses()) {
 		for i, r := range c.node.Read(ctx, batch, loader) {
 			add(keyAs[K](batch[i].Key), r)
 		}

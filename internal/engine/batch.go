@@ -15,6 +15,7 @@ type batch struct {
 	request *limit.Request     // nil without a Limiter
 	cancel  context.CancelFunc // takes the request out of the Limiter's queue
 	reload  bool               // it counts in batches.reloads
+	stuck   <-chan struct{}    // what it waits for before it asks for a slot, or nil; see stuck.go
 
 	// For Options.LoadMany.
 	maxKeys int
@@ -23,9 +24,10 @@ type batch struct {
 
 // batches is what a node knows of its batches. It is guarded by the node's mutex.
 type batches struct {
-	open     map[int]*batch // those that have room, by the most keys that they take
-	reloads  int            // see outage.go
-	checking bool           // checkQueued is running
+	open     map[int]*batch        // those that have room, by the most keys that they take
+	reloads  int                   // see outage.go
+	checking bool                  // checkQueued is running
+	stuck    map[any]chan struct{} // see stuck.go
 }
 
 // gathers reports whether the loader's batches take the flights of many callers.
@@ -39,14 +41,18 @@ func (n *Node) batchUp(flights []*flight) (started []*batch) {
 	for _, f := range flights {
 		var b *batch
 		var maxKeys int
-		if n.gathers(f.loader) {
+		stuck := n.batches.stuck[f.key.user]
+		if n.gathers(f.loader) && stuck == nil {
 			maxKeys = n.maxKeysWith(f)
 			b = n.batches.open[maxKeys]
-		} else if f.loader != n.ownLoader && len(started) > 0 {
-			b = started[0]
+		} else if f.loader != n.ownLoader {
+			if i := slices.IndexFunc(started, func(b *batch) bool { return b.stuck == stuck }); i >= 0 {
+				b = started[i]
+			}
 		}
 		if b == nil {
 			b = n.newBatch(maxKeys)
+			b.stuck = stuck
 			started = append(started, b)
 		}
 		f.moveTo(queued)

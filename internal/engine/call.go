@@ -90,7 +90,7 @@ func (n *Node) callWithDeadline(ctx context.Context, l *runningLoader, loads []k
 	r := failedCall(l.batch, loads, errGoexit) // unless the loader returns
 	r.mayHaveBadKey = true
 	go func() {
-		outcome := limit.Failed
+		outcome := limit.Outcome{Failed: len(l.keys)}
 		defer func() {
 			if p := recover(); p != nil {
 				r.err = n.asFailure(panicError(p, "a load"))
@@ -98,17 +98,15 @@ func (n *Node) callWithDeadline(ctx context.Context, l *runningLoader, loads []k
 			}
 			detach()
 			l.slot.Release(outcome) // only now, even past the deadline: the origin is at work until the loader returns
+			n.noteReturn(l)
 			returned <- r
 		}()
 		l.slot.Begin(len(l.keys))
 		result, err := loads[0].flight.loader.Load(ctx, l.keys, n.saysNotFound)
-		if ctx.Err() != nil {
-			outcome = limit.TimedOut
-		} else if err == nil {
-			outcome = limit.Succeeded
-		}
+		timedOut := ctx.Err() != nil
 		n.draftResults(r, l, result)
 		r.err = n.asFailure(err)
+		outcome = n.outcomeOf(r, result, timedOut)
 		r.mayHaveBadKey = l.loadMany && ctx.Err() == nil && keyCouldCause(r.err)
 	}()
 
@@ -117,11 +115,33 @@ func (n *Node) callWithDeadline(ctx context.Context, l *runningLoader, loads []k
 		return r
 	case <-ctx.Done():
 		l.slot.TimedOut()
+		n.noteStuck(l)
 		err := fmt.Errorf("corral: the load outlasted LoadTimeout (%v): %w", n.cfg.LoadTimeout, ctx.Err())
 		return failedCall(l.batch, loads, err)
 	case <-n.ctx.Done():
 		return failedCall(l.batch, loads, ErrClosed)
 	}
+}
+
+// outcomeOf tells the Limiter what a call that has returned says of the origin. A key that failed because a source did, or
+// because the origin was not asked, says nothing.
+func (n *Node) outcomeOf(r *callResult, result LoadResult, timedOut bool) (o limit.Outcome) {
+	if timedOut {
+		return limit.Outcome{TimedOut: true}
+	}
+	for i, kl := range r.loads {
+		err := r.err
+		if err == nil && result.Keys[i].Err != nil {
+			err = kl.err
+		}
+		switch {
+		case err == nil:
+			o.Answered++
+		case isOriginFailure(err) && !handsOnBackoff(err) && !r.inputs.sourcesOf(kl.flight.key.user).failed:
+			o.Failed++
+		}
+	}
+	return o
 }
 
 // draftResults gives r what a loader has returned, and what it read. It calls the user's Adapt and codec.

@@ -23,7 +23,7 @@ type outerLoaders struct {
 	related []*runningLoader // those whose keys certainly need the read: no batch of unrelated keys lies between
 
 	inLoadMany bool        // one of them is the LoadMany of the cache that is read
-	slot       *limit.Slot // the nearest of that cache's Limiter
+	slot       *limit.Slot // the nearest of that cache's Limiter, or else of any
 }
 
 // outerLoaders is for a read of n that is made in l. The caller holds nesting.
@@ -34,7 +34,7 @@ func (l *runningLoader) outerLoaders(n *Node) outerLoaders {
 	}
 	for _, outer := range o.all {
 		o.inLoadMany = o.inLoadMany || outer.node == n && outer.loadMany
-		if o.slot == nil && outer.slot.Of(n.cfg.Limiter) {
+		if o.slot == nil || outer.slot.Of(n.cfg.Limiter) && !o.slot.Of(n.cfg.Limiter) {
 			o.slot = outer.slot
 		}
 	}

@@ -156,6 +156,7 @@ func (n *Node) addWaiter(ctx *context.Context, r *read, inside *runningLoader, l
 	if inside != nil {
 		f.waiters = append(f.waiters, inside)
 		f.nested.Store(true)
+		inside.slot.Wait()
 	}
 	if mutant.Without(mutant.SlotLending) {
 		lent = nil
@@ -171,6 +172,7 @@ func (r *read) leave() {
 	r.caller.Leave()
 	r.caller = limit.Caller{}
 	if r.inside != nil {
+		r.inside.slot.Resume()
 		nesting.Lock()
 		defer nesting.Unlock()
 		i := slices.Index(r.flight.waiters, r.inside)

@@ -63,6 +63,11 @@ func (n *Node) load(loads []keyLoad, takeStamp stamper, slot *limit.Slot, queued
 	batch.head, batch.headErr = takeStamp()
 	batch.stampedAt = n.clock.Now()
 	batch.deadline = time.Now().Add(n.cfg.LoadTimeout)
+	if err := slot.Confirm(n.ctx); err != nil {
+		slot.Release(limit.Outcome{})
+		n.giveUpClaims(batch, n.limiterError(err))
+		return
+	}
 	if !n.gathers(loads[0].flight.loader) {
 		n.settle(n.callLoader(batch, loads, slot, queued))
 		return
@@ -74,6 +79,15 @@ func (n *Node) load(loads []keyLoad, takeStamp stamper, slot *limit.Slot, queued
 	for _, r := range unsettled {
 		n.settle(r)
 	}
+}
+
+// giveUpClaims ends a batch whose loader is not to be called after all.
+func (n *Node) giveUpClaims(batch *batchLoad, err error) {
+	r := failedCall(batch, batch.all, err)
+	for i := range r.loads {
+		r.loads[i].err, r.loads[i].sources = err, &r.inputs.shared
+	}
+	n.commit(r)
 }
 
 // settle makes the results and errors of a call those of its keys.

@@ -108,7 +108,7 @@ func New(cfg Config) *Node {
 		n.ns = g.ns.WithTimeout(cfg.StoreTimeout)
 	}
 	if cfg.Limiter != nil {
-		n.class = cfg.Limiter.NewClass(cfg.Name)
+		n.class = cfg.Limiter.NewClass(cfg.Name, cfg.LoadTimeout)
 	}
 	n.start()
 	return n
@@ -143,6 +143,9 @@ func (n *Node) Close() (err error) {
 	delete(n.group.members, n)
 	n.mu.Unlock()
 	n.wg.Wait()
+	if n.class != nil {
+		n.class.Close()
+	}
 	if n.ns != n.group.ns {
 		err = n.ns.Close()
 	}

@@ -22,6 +22,10 @@ type runningLoader struct {
 
 	ended  atomic.Bool // it has returned, or LoadTimeout or Close has ended its load
 	inputs inputLog
+
+	// Guarded by the node's mutex. See stuck.go.
+	returned bool
+	stuck    chan struct{}
 }
 
 // newRunningLoader is for a call with some or all of a batch's keys.

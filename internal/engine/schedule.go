@@ -17,14 +17,9 @@ const (
 	maxQueuedChecks  = 128
 )
 
-// MaxMisses returns how many misses a Read with this loader may be given. That bounds what one call of a caller's
-// loader is asked for, and how many leases a node must renew meanwhile.
-func (n *Node) MaxMisses(loader Loader) int {
-	if loader == nil && n.cfg.Loader != nil && n.cfg.MaxBatch == 0 && n.class != nil {
-		return 128 // each takes a place in the Limiter's queue
-	}
-	return max(2048, n.cfg.MaxBatch)
-}
+// MaxMisses returns how many misses a Read may be given. That bounds what one call of a caller's loader is asked for,
+// and how many leases a node must renew meanwhile.
+func (n *Node) MaxMisses() int { return max(2048, n.cfg.MaxBatch) }
 
 // schedule is the one way from "these keys need a load" to "the loader is called". It puts flights that have one
 // loader into batches, and runs each new batch.
@@ -69,7 +64,7 @@ func (n *Node) runBatch(b *batch) {
 	takeStamp := n.readForStamp(flights)
 	won := n.claim(flights)
 	if len(won) == 0 {
-		slot.Release(limit.Succeeded)
+		slot.Release(limit.Outcome{})
 		return
 	}
 	n.load(won, takeStamp, slot, queued)
@@ -97,6 +92,8 @@ func (n *Node) acquireSlot(b *batch) (slot *limit.Slot, waited bool, err error) 
 		return nil, false, errNoReload
 	case b.request == nil:
 		return nil, false, nil
+	case b.reload && b.stuck != nil:
+		return nil, false, errNoReload
 	case b.reload:
 		slot, err = b.request.AcquireFree(n.ctx)
 		if err != nil {
@@ -114,19 +111,30 @@ func (n *Node) acquireSlot(b *batch) (slot *limit.Slot, waited bool, err error) 
 	}
 	n.mu.Unlock()
 
+	if b.stuck != nil {
+		select {
+		case <-b.stuck:
+		case <-ctx.Done():
+			return nil, false, n.limiterError(errStuck)
+		}
+	}
 	slot, waited, err = b.request.Acquire(ctx)
+	return slot, waited || b.stuck != nil, n.limiterError(err)
+}
+
+// limiterError returns what callers are told when a load gets no slot. err may be nil.
+func (n *Node) limiterError(err error) error {
 	switch pause, paused := errors.AsType[*limit.PausedError](err); {
 	case err == nil:
+		return nil
 	case n.Closed() || errors.Is(err, limit.ErrClosed):
-		err = ErrClosed
+		return ErrClosed
 	case paused:
-		err = &RetryError{Err: pausedError{pause}, Wait: pause.RetryIn}
-	case errors.Is(err, limit.ErrFull):
-		err = fmt.Errorf("%w: %s", ErrOverloaded, err.Error()) // one part, as isOriginFailure needs
-	default:
-		err = fmt.Errorf("%w: no slot came free within LoadTimeout", ErrOverloaded)
+		return &RetryError{Err: pausedError{pause}, Wait: pause.RetryIn}
+	case errors.Is(err, limit.ErrFull) || errors.Is(err, errStuck):
+		return fmt.Errorf("%w: %s", ErrOverloaded, err.Error()) // one part, as isOriginFailure needs
 	}
-	return slot, waited, err
+	return fmt.Errorf("%w: no slot came free within LoadTimeout", ErrOverloaded)
 }
 
 // checkQueued answers the queued flights whose keys other nodes have loaded. It runs for as long as any is queued.

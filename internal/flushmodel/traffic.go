@@ -19,8 +19,11 @@ const (
 )
 
 // SkewedKeys returns a source of keys from 0 to n-1. All sources of one n give the same sequence.
-func SkewedKeys(n int) func() int {
-	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 5, uint64(n-1))
+func SkewedKeys(n int) func() int { return SeededKeys(n, 1) }
+
+// SeededKeys is SkewedKeys with a sequence for each seed.
+func SeededKeys(n int, seed uint64) func() int {
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(seed, 2)), 1.01, 5, uint64(n-1))
 	return func() int { return int(zipf.Uint64()) }
 }
 

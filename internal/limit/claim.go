@@ -2,15 +2,11 @@ package limit
 
 import (
 	"cmp"
-	"context"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
-	"github.com/corral/corral/store"
 )
 
 const (
@@ -27,11 +23,9 @@ const (
 
 	// maxCollisions is how many guesses at a free slot may be wrong before the slots are read.
 	maxCollisions = 3
-	// enoughTries is for a write that only a failing store can make try again.
-	enoughTries = 8
 )
 
-// A claim is this process's hold on one slot's record, from the first write to the last. No load is tied to a
+// A claim is this process's hold on one slot's records, from the first write to the last. No load is tied to a
 // particular claim: it is their number that counts.
 type claim struct {
 	number int
@@ -64,46 +58,48 @@ func (cs *claims) holds(c *claim) bool {
 	return found && cs.held[i] == c
 }
 
-// release stops counting on a slot at once. The claim's job then removes the record, if it is still this process's.
-func (cs *claims) release(c *claim) {
-	if cs.holds(c) {
-		i, _ := cs.position(c)
-		cs.held = slices.Delete(cs.held, i, i+1)
+// release stops counting on a slot at once. The claim's job then removes the records, if they are still this process's.
+func (f *fleetSlots) release(c *claim) {
+	if f.holds(c) {
+		i, _ := f.position(c)
+		f.held = slices.Delete(f.held, i, i+1)
+		f.holding--
 		close(c.done)
 	}
 }
 
 // guessSlots takes slots without reading them first, which is one round trip while most are free.
-func (f *fleet) guessSlots(now time.Time) {
-	if f.alone > 0 || f.crowded(now) || now.Before(f.guessAgainAt) || now.Before(f.l.pausedUntil) {
+func (f *fleetSlots) guessSlots(now time.Time) {
+	if f.alone || f.crowded(now) || now.Before(f.guessAgainAt) || f.l.pause.check(now) != nil {
 		return
 	}
 	slots := f.slots()
 	for tried := 0; f.taking < f.lacking() && tried < slots; tried++ {
 		if n := (f.guess + tried) % slots; f.byNumber[n] == nil {
 			f.take(n)
-			f.l.reserveEarly(now)
+			f.l.pace.reserveEarly(now, f.pool.ready())
 		}
 	}
 }
 
 // take starts the job that takes a slot if it is free, keeps it, and gives it back.
-func (f *fleet) take(number int) {
+func (f *fleetSlots) take(number int) {
 	c := &claim{number: number, done: make(chan struct{})}
 	f.byNumber[number] = c
 	f.taking++
 	f.spawn(func() func(time.Time) {
 		sent := time.Now()
-		value, won, err := f.writeSlot(number, nil)
+		records, won, err := f.writeSlot(number, slotRecords{})
 		f.l.update(func(now time.Time) { f.took(c, sent, now, won, err) })
 		if won {
-			f.giveBack(number, f.keep(c, value))
+			records = f.keep(c, records)
 		}
+		f.giveBack(number, records) // one of the two may be this process's, even if it lost
 		return func(time.Time) { delete(f.byNumber, number) }
 	})
 }
 
-func (f *fleet) took(c *claim, sent, now time.Time, won bool, err error) {
+func (f *fleetSlots) took(c *claim, sent, now time.Time, won bool, err error) {
 	f.taking--
 	f.jobEnded.Broadcast() // Close does not wait for a slot that is held
 	switch {
@@ -122,21 +118,22 @@ func (f *fleet) took(c *claim, sent, now time.Time, won bool, err error) {
 		c.since, c.renewed, f.guess, f.collisions = now, sent, c.number, 0
 		i, _ := f.position(c)
 		f.held = slices.Insert(f.held, i, c)
+		f.holding++
 		f.leavePlace(c.number)
 	}
 }
 
-// keep renews the slot until it is released or lost. It returns the record as it was last seen.
-func (f *fleet) keep(c *claim, value []byte) []byte {
+// keep renews the slot until it is released or lost. It returns the records as they were last seen.
+func (f *fleetSlots) keep(c *claim, records slotRecords) slotRecords {
 	for {
 		select {
 		case <-c.done:
-			return value
+			return records
 		case <-time.After(renewEvery):
 		}
 		sent := time.Now()
-		current, won, err := f.writeSlot(c.number, value)
-		value = current
+		current, won, err := f.writeSlot(c.number, records)
+		records = current
 		f.l.update(func(time.Time) {
 			if err != nil {
 				f.failed(err)
@@ -146,52 +143,27 @@ func (f *fleet) keep(c *claim, value []byte) []byte {
 			}
 		})
 		if err != nil {
-			return nil // the record is left to expire, since its load may still be running
+			return slotRecords{} // they are left to expire, since the load may still be running
 		}
 	}
 }
 
-// writeSlot puts this process in a slot's record, unless another is there.
-func (f *fleet) writeSlot(number int, known []byte) (value []byte, won bool, err error) {
-	return f.write(context.Background(), f.names.Slot(number), known, enoughTries,
-		func(current []byte) (store.Swap, bool) {
-			node := record.ParseSlot(current).Node
-			mine := node == f.self.Node
-			free := node == 0 || mutant.Without(mutant.OneHolderPerSlot)
-			return store.Swap{Value: f.self.Marshal(), TTL: slotTTL, Urgent: mine}, mine || free
-		})
-}
-
-// giveBack removes a slot's record if it is this process's. If that fails, the record soon expires.
-func (f *fleet) giveBack(number int, known []byte) {
-	_, _, _ = f.write(context.Background(), f.names.Slot(number), known, enoughTries,
-		func(current []byte) (store.Swap, bool) {
-			swap := store.Swap{Urgent: true, Topic: f.names.Topic, Message: strconv.Itoa(number)}
-			return swap, record.ParseSlot(current).Node == f.self.Node
-		})
-}
-
-// releaseSurplus gives back the slots that no load is using or waiting for, and those beyond the limit.
-func (f *fleet) releaseSurplus() {
-	for len(f.held) > f.l.running {
-		c := f.held[len(f.held)-1]
-		if c.number < f.slots() {
-			if len(f.held) <= f.wanted() {
-				return
-			}
-			if i := slices.IndexFunc(f.held, func(c *claim) bool { return c.waiter.Node != 0 }); i >= 0 {
-				c = f.held[i]
-			}
+// releaseSurplus gives back the slots that no load is using or waiting for.
+func (f *fleetSlots) releaseSurplus() {
+	for len(f.held) > f.wanted() {
+		i := slices.IndexFunc(f.held, func(c *claim) bool { return c.waiter.Node != 0 })
+		if i < 0 {
+			i = len(f.held) - 1
 		}
-		f.release(c)
+		f.release(f.held[i])
 	}
 }
 
-// loadEnded gives a slot up if its waiter needs it more than this process does. Doing so only now means that every slot
+// freed gives a slot up if its waiter needs it more than this process does. Doing so only now means that every slot
 // that is taken is put to use.
-func (f *fleet) loadEnded(now time.Time) {
-	next := f.l.queue.first(now)
-	if next == nil || f.usable() <= f.l.running {
+func (f *fleetSlots) freed(now time.Time) {
+	next := f.pool.queue.first(now)
+	if next == nil || len(f.held) <= f.pool.running {
 		return
 	}
 	turn := min(max(minTurn, roundTripsPerTurn*f.latency), maxTurn)

@@ -86,11 +86,10 @@ func (c Caller) need(times int) (n need) {
 	return n
 }
 
-// Join notes that a caller waits, until deadline if that is not zero. inside is the slot of the load that the caller is
-// in, or nil. It must be of the limiter that the Demand's requests go to.
+// Join notes that a caller waits, until deadline if that is not zero. inside is the slot of a load that waits for the
+// caller, or nil.
 func (d *Demand) Join(deadline time.Time, inside *Slot) Caller {
 	c := Caller{d, inside, deadline.IsZero()}
-	inside.addWaits(1)
 	d.mu.Lock()
 	change := c.need(1)
 	change.latest, change.awaited = deadline, 1-d.need.awaited
@@ -109,7 +108,6 @@ func (c Caller) Leave() {
 	d.mu.Lock()
 	r := d.add(c.need(-1))
 	d.mu.Unlock()
-	c.inside.addWaits(-1)
 	r.reconsider()
 }
 

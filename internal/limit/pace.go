@@ -4,6 +4,9 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/corral/corral/internal/record"
+	"github.com/corral/corral/store"
 )
 
 const (
@@ -14,6 +17,8 @@ const (
 	beginWithin = 25 * time.Millisecond
 	// reserveAhead is how much of the fleet's pace a process reserves at once.
 	reserveAhead = 50 * time.Millisecond
+	// retryReserve is the time between tries of a store that is failing.
+	retryReserve = 100 * time.Millisecond
 )
 
 // A start is the right to begin one load under PerSecond, within a span of time.
@@ -21,10 +26,15 @@ type start struct{ from, until time.Time }
 
 // A pace holds the starts that this process has reserved.
 type pace struct {
+	l         *Limiter
 	perSecond float64   // 0 if there is no cap
 	starts    []start   // earliest first
 	next      time.Time // the earliest start that nobody is known to have reserved
-	timer     *time.Timer
+	alarm     alarm
+
+	value     []byte // the fleet's record
+	reserving bool
+	retryAt   time.Time // zero unless the store is failing
 }
 
 // interval is the time between starts, for a process that has this share of the rate.
@@ -71,42 +81,71 @@ func (p *pace) dropMissed(now time.Time) {
 	p.starts = slices.DeleteFunc(p.starts, func(s start) bool { return now.After(s.until) })
 }
 
-func (p *pace) stop() {
-	if p.timer != nil {
-		p.timer.Stop()
-	}
-}
-
-// takeStart returns a start that is due. If there is none, the limiter dispatches again when there is.
-func (l *Limiter) takeStart(now time.Time) (s start, ok bool) {
-	p := &l.pace
+// take returns a start that is due. If there is none, the limiter dispatches again when there is. So many loads are ready
+// to begin.
+func (p *pace) take(now time.Time, ready int) (s start, ok bool) {
 	if p.perSecond == 0 {
 		return s, true
 	}
-	if p.dropMissed(now); len(p.starts) == 0 {
-		if l.source.reserve(now); len(p.starts) == 0 {
-			return s, false
+	if p.reserveEarly(now, ready); len(p.starts) == 0 {
+		return s, false
+	}
+	if s = p.starts[0]; now.Before(s.from) {
+		p.alarm.set(p.l, s.from, noChange)
+		return s, false
+	}
+	p.starts = slices.Delete(p.starts, 0, 1)
+	return s, true
+}
+
+// reserveEarly asks for starts if there are none. That can be before there are slots to go with them, so that the two take
+// one round trip together.
+func (p *pace) reserveEarly(now time.Time, ready int) {
+	if p.dropMissed(now); p.perSecond == 0 || len(p.starts) > 0 {
+		return
+	}
+	alone := p.l.link == nil || !p.retryAt.IsZero()
+	if alone {
+		p.reserveAlone(now, 1/float64(p.l.census.processes))
+	}
+	if p.l.link != nil && !p.reserving && !now.Before(p.retryAt) {
+		p.reserve(now, min(max(ready, 1), p.batch()), alone)
+	}
+}
+
+// reserve takes the next n starts from the fleet's pace. A process that is alone only finds out whether it can.
+func (p *pace) reserve(now time.Time, n int, alone bool) {
+	k := p.l.link
+	p.reserving = true
+	interval, earliest, latency, known := p.interval(1), p.next, k.latency, p.value
+	if record.ParsePace(known).Next <= now.UnixNano() {
+		known = nil // it has probably expired
+	}
+	k.spawn(func() func(time.Time) {
+		var sent, from time.Time
+		value, written, err := k.write(k.ctx, k.names.Pace, known, enoughTries, func(current []byte) (store.Swap, bool) {
+			stored := record.ParsePace(current)
+			sent = time.Now()
+			// Lead bounds the harm that a clock which is ahead can do.
+			wait := max(min(time.Duration(stored.Next-sent.UnixNano()), stored.Lead), latency, earliest.Sub(sent))
+			from = sent.Add(wait)
+			lead := wait + time.Duration(n)*interval
+			swap := store.Swap{Value: record.Pace{Next: sent.UnixNano() + int64(lead), Lead: lead}.Marshal(), TTL: lead}
+			// A record that is absent can be written without a read. So it is lasting only while it holds loads up.
+			if wait > latency {
+				swap.TTL = max(lead, lasting)
+			}
+			return swap, true
+		})
+		return func(now time.Time) {
+			p.reserving, p.value, p.retryAt = false, value, time.Time{}
+			switch {
+			case err != nil:
+				k.lost(err)
+				p.retryAt = now.Add(retryReserve)
+			case written && !alone:
+				p.add(sent, from, n, interval)
+			}
 		}
-	}
-	if s = p.starts[0]; !now.Before(s.from) {
-		p.starts = slices.Delete(p.starts, 0, 1)
-		return s, true
-	}
-	p.stop()
-	p.timer = time.AfterFunc(s.from.Sub(now), func() { l.update(func(time.Time) {}) })
-	return s, false
-}
-
-// reserveEarly asks for a start before there is a slot to go with it, so that the two take one round trip together.
-func (l *Limiter) reserveEarly(now time.Time) {
-	if l.pace.dropMissed(now); l.pace.perSecond > 0 && len(l.pace.starts) == 0 {
-		l.source.reserve(now)
-	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
+	})
 }

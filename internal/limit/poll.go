@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -11,9 +12,6 @@ import (
 )
 
 const (
-	// freshFor is how long after a scan was sent loads may begin on its word that there is no pause.
-	freshFor = 700 * time.Millisecond
-
 	// The time between scans. A process that has no slot starts at the least, and slows down as it goes on waiting.
 	usualScan        = 50 * time.Millisecond
 	minScan, maxScan = 10 * time.Millisecond, 200 * time.Millisecond
@@ -36,18 +34,15 @@ type poller struct {
 	polling            bool
 	lastScan, lastPoll time.Time // when they ended
 	jitter             float64   // what the time to the next scan is multiplied by
-	freshUntil         time.Time
-
-	pollTimer *time.Timer
-	pollAt    time.Time // when the timer fires
+	nextPoll           alarm
 }
 
 // A poll is one read of the store.
 type poll struct {
-	sent         time.Time
-	slots        []slotView
-	pause, limit *storeclient.Item // nil in a check
-	probe        bool              // whether to try a write too
+	sent  time.Time
+	slots []slotView
+	scan  bool
+	probe bool // whether to try a write too
 }
 
 // A slotView is a slot and its waiter, as a poll saw them.
@@ -62,8 +57,8 @@ type slotView struct {
 	err         error
 }
 
-func (f *fleet) schedulePoll(now time.Time) {
-	if f.polling || f.l.closed || f.l.queue.len() == 0 && f.lacking() == 0 {
+func (f *fleetSlots) schedulePoll(now time.Time) {
+	if f.polling || f.l.closed || f.pool.queue.len() == 0 && f.lacking() == 0 {
 		return
 	}
 	due := f.scanDue(now)
@@ -71,27 +66,19 @@ func (f *fleet) schedulePoll(now time.Time) {
 	if check, ok := f.checkDue(); ok && check.Before(due) {
 		due = check
 	}
-	switch {
-	case !now.Before(due):
+	if now.Before(due) {
+		f.nextPoll.set(f.l, due, noChange)
+	} else {
 		f.startPoll(now, scan)
-	case !f.pollAt.After(now) || due.Before(f.pollAt):
-		f.stopPollTimer()
-		f.pollAt, f.pollTimer = due, time.AfterFunc(due.Sub(now), func() { f.l.update(func(time.Time) {}) })
 	}
 }
 
-func (f *fleet) stopPollTimer() {
-	if f.pollTimer != nil {
-		f.pollTimer.Stop()
-	}
-}
-
-func (f *fleet) scanDue(now time.Time) time.Time {
+func (f *fleetSlots) scanDue(now time.Time) time.Time {
 	every := usualScan
 	switch {
-	case !f.ready(now):
+	case !f.confirmed(now):
 		return now
-	case f.alone > 0:
+	case f.alone:
 		every = aloneScan
 	case f.lacking() <= f.taking:
 	case !f.crowded(now): // there are probably free slots
@@ -103,7 +90,7 @@ func (f *fleet) scanDue(now time.Time) time.Time {
 }
 
 // checkDue keeps the time that a slot stands empty to a small part of the time for which it was held.
-func (f *fleet) checkDue() (due time.Time, ok bool) {
+func (f *fleetSlots) checkDue() (due time.Time, ok bool) {
 	if f.listening || len(f.places) == 0 {
 		return due, false
 	}
@@ -114,26 +101,25 @@ func (f *fleet) checkDue() (due time.Time, ok bool) {
 	return f.lastPoll.Add(every), true
 }
 
-func (f *fleet) startPoll(now time.Time, scan bool) {
-	p := &poll{sent: now}
+func (f *fleetSlots) startPoll(now time.Time, scan bool) {
+	p := &poll{sent: now, scan: scan}
 	for number, place := range f.places {
 		if !place.writing && f.byNumber[number] == nil {
 			p.slots = append(p.slots, slotView{number: number, place: place})
 		}
 	}
 	if scan {
-		p.pause, p.limit = &storeclient.Item{Key: f.names.Pause}, &storeclient.Item{Key: f.names.Limit}
-		p.slots, p.probe = append(p.slots, f.slotsToScan()...), f.alone > 0
+		p.slots, p.probe = append(p.slots, f.slotsToScan()...), f.alone
 	}
 	f.polling = true
 	f.spawn(func() func(time.Time) {
-		err := f.read(p)
+		err := f.readSlots(p)
 		return func(now time.Time) { f.polled(now, p, err) }
 	})
 }
 
 // slotsToScan returns slots that this process holds and, if it lacks any, others. Each run starts at random.
-func (f *fleet) slotsToScan() (views []slotView) {
+func (f *fleetSlots) slotsToScan() (views []slotView) {
 	for i, from := 0, random.N(MaxSlots); i < min(len(f.held), maxHeldScanned); i++ {
 		c := f.held[(from+i)%len(f.held)]
 		views = append(views, slotView{number: c.number, claim: c})
@@ -151,20 +137,18 @@ func (f *fleet) slotsToScan() (views []slotView) {
 	return views
 }
 
-// read does a poll's I/O. It returns one of the errors, if there were any.
-func (f *fleet) read(p *poll) (err error) {
+// readSlots does a poll's I/O. It returns one of the errors, if there were any.
+func (f *fleetSlots) readSlots(p *poll) (err error) {
 	var items []*storeclient.Item
 	for _, s := range p.slots {
-		items = append(items,
-			&storeclient.Item{Key: f.names.Slot(s.number)}, &storeclient.Item{Key: f.names.Waiter(s.number)})
-	}
-	if p.pause != nil {
-		items = append(items, p.pause, p.limit)
+		for _, key := range [...]string{f.names.Slot(s.number), f.names.Guard(s.number), f.names.Waiter(s.number)} {
+			items = append(items, &storeclient.Item{Key: key})
+		}
 	}
 	f.client.Get(f.ctx, items...)
 	for i := range p.slots {
-		s, slot, waiter := &p.slots[i], items[2*i], items[2*i+1]
-		s.holder, s.err = record.ParseSlot(slot.Value).Node, slot.Err
+		s, slot, guard, waiter := &p.slots[i], items[3*i], items[3*i+1], items[3*i+2]
+		s.holder, s.err = slotRecords{slot.Value, guard.Value}.holder(f.node), cmp.Or(slot.Err, guard.Err)
 		s.waiter, s.waiterValue = record.ParseWaiter(waiter.Value), waiter.Value
 	}
 	for _, item := range items {
@@ -180,7 +164,7 @@ func (f *fleet) read(p *poll) (err error) {
 	return err
 }
 
-func (f *fleet) polled(now time.Time, p *poll, err error) {
+func (f *fleetSlots) polled(now time.Time, p *poll, err error) {
 	f.polling, f.lastPoll = false, now
 	switch {
 	case f.l.closed:
@@ -188,17 +172,13 @@ func (f *fleet) polled(now time.Time, p *poll, err error) {
 	case err != nil:
 		f.failed(err)
 	case p.probe:
-		f.alone = 0
-		f.log.Trouble("corral: the Limiter has its store back")
-	default:
+		f.alone = false
+		f.regained()
+	case len(p.slots) > 0:
 		f.timed(now.Sub(p.sent))
 	}
-	if p.pause != nil {
+	if p.scan {
 		f.lastScan, f.jitter = now, 0.5+random.Float64()
-		// However slow the store is, each scan lets some loads begin.
-		f.freshUntil = later(p.sent.Add(freshFor), now.Add(aloneScan))
-		f.sawPause(now, p.pause)
-		f.sawLimit(now, p.limit)
 	}
 	for _, c := range slices.Backward(f.held) {
 		if now.Sub(c.renewed) > trustedFor { // as after the process was suspended
@@ -209,12 +189,12 @@ func (f *fleet) polled(now time.Time, p *poll, err error) {
 }
 
 // sawSlots takes the free slots that this process lacks, and waits for others if those are too few.
-func (f *fleet) sawSlots(now time.Time, views []slotView) {
+func (f *fleetSlots) sawSlots(now time.Time, views []slotView) {
 	var busy []slotView
 	for _, s := range views {
-		mine := s.holder == f.self.Node
-		spokenFor := s.waiter.Node != 0 && s.waiter.Node != f.self.Node
-		if s.place != nil && f.places[s.number] == s.place && s.waiter.Node != f.self.Node {
+		mine := s.holder == f.node
+		spokenFor := s.waiter.Node != 0 && s.waiter.Node != f.node
+		if s.place != nil && f.places[s.number] == s.place && s.waiter.Node != f.node {
 			delete(f.places, s.number)
 		}
 		switch {
@@ -225,7 +205,7 @@ func (f *fleet) sawSlots(now time.Time, views []slotView) {
 			s.claim.waiter, f.crowdedUntil = s.waiter, now.Add(crowdedFor)
 		case s.claim != nil:
 			s.claim.waiter = record.Waiter{}
-		case f.byNumber[s.number] != nil || s.number >= f.slots() || f.taking >= f.lacking():
+		case f.byNumber[s.number] != nil || f.taking >= f.lacking():
 		case mine || s.holder == 0 && !spokenFor:
 			f.take(s.number)
 		default:

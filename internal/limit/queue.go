@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	placesPerSlot = 64
-	minPlaces     = 256
+	// A request leaves the queue by its LoadTimeout. These bound the memory of those that come before then.
+	maxQueued    = 1 << 16
+	maxAbandoned = 256
 
 	// Each doubling of a load's callers counts as this much time in the queue. So a load that answers many goes before
 	// one that answers few, but not for ever.
@@ -18,8 +19,8 @@ const (
 	maxCallers = 64 // more are not counted
 
 	// Under lasting overload, loads whose callers have left would fill the queue, and keep the origin busy long after
-	// the overload has ended. So they are shed once the queue has been full, or has had more than manyAbandoned of them,
-	// again and again for lastingOverload.
+	// the overload has ended. So they are shed once the queue has had more than manyAbandoned of them again and again,
+	// for lastingOverload.
 	manyAbandoned   = 16
 	lastingOverload = time.Second
 )
@@ -53,8 +54,6 @@ func (a rank) urgent() bool { return a.tier <= inTime }
 // can only make it worse. So it is enough to check the first request before it is served.
 type queue struct {
 	requests []*Request
-	epoch    time.Time // what the ranks' times count from
-	serial   uint64
 	overload overload
 }
 
@@ -87,10 +86,8 @@ func (q *queue) borrower() (*Request, *Slot) {
 
 func (q *queue) add(r *Request, now time.Time) {
 	if len(q.requests) == 0 {
-		q.epoch, q.overload = now, overload{}
+		q.overload = overload{}
 	}
-	q.serial++
-	r.since, r.rank.serial = now, q.serial
 	q.insert(r, q.rankOf(r, now))
 }
 
@@ -111,8 +108,16 @@ func (q *queue) insert(r *Request, k rank) {
 }
 
 func (q *queue) remove(r *Request) {
+	r.inQueue = false
 	i := q.index(r.rank)
-	q.requests, r.inQueue = slices.Delete(q.requests, i, i+1), false
+	if i > len(q.requests)/2 {
+		q.requests = slices.Delete(q.requests, i, i+1)
+		return
+	}
+	// Most leave near the front of a long queue, so the shorter side is moved.
+	copy(q.requests[1:], q.requests[:i])
+	q.requests[0] = nil
+	q.requests = q.requests[1:]
 }
 
 func (q *queue) index(k rank) int {
@@ -124,12 +129,13 @@ func (q *queue) rankOf(r *Request, now time.Time) rank {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t, callers := r.need.tier(now.Add(r.class.timeToAnswer()))
-	k := rank{tier: t, order: r.since.Sub(q.epoch), serial: r.rank.serial}
+	epoch := r.class.limiter.epoch
+	k := rank{tier: t, order: r.since.Sub(epoch), serial: r.rank.serial}
 	switch k.tier {
 	case inTime:
 		k.order -= headStart * time.Duration(bits.Len(uint(min(callers, maxCallers))))
 	case late:
-		k.order = q.epoch.Sub(r.need.latest) // whoever has the most time left has the best chance
+		k.order = epoch.Sub(r.need.latest) // whoever has the most time left has the best chance
 	}
 	return k
 }

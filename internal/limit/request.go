@@ -7,41 +7,6 @@ import (
 	"time"
 )
 
-// A Class is the loads of one cache, which are taken to be alike.
-type Class struct {
-	limiter *Limiter
-	name    string
-
-	// Guarded by the limiter's mutex.
-	running, queued int
-	mean, spread    time.Duration // how long its loads hold their slots: a moving mean, and the mean distance from it
-}
-
-// NewClass returns a class. Those of one name share a baseline, in the whole fleet.
-func (l *Limiter) NewClass(name string) *Class { return &Class{limiter: l, name: name} }
-
-// Stats returns the limit, and the class's part of the other figures.
-func (c *Class) Stats() Stats {
-	l := c.limiter
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return Stats{Limit: l.limit(), Running: c.running, Queued: c.queued}
-}
-
-func (c *Class) observe(took time.Duration) {
-	if c.mean == 0 {
-		c.mean = took
-	}
-	c.spread += ((took - c.mean).Abs() - c.spread) / 8
-	c.mean += (took - c.mean) / 8
-}
-
-// timeToAnswer is how long after it gets a slot a load will very likely have reached its callers. It errs on the long
-// side, because under overload most loads begin with just this much time left.
-func (c *Class) timeToAnswer() time.Duration {
-	return c.mean + c.mean/4 + 3*c.spread + 2*c.limiter.source.delay()
-}
-
 // A Request is one call of a loader that needs a slot.
 type Request struct {
 	class   *Class
@@ -86,11 +51,21 @@ func (r *Request) lender() *Slot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s := range r.need.lenders {
-		if !s.lent && !s.released {
+		if s.class.pool == r.class.pool && !s.lent && !s.released {
 			return s
 		}
 	}
 	return nil
+}
+
+// patience returns how long the request's callers were prepared to wait. The caller holds the limiter's mutex.
+func (r *Request) patience() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.need.timed == 0 {
+		return r.class.loadTimeout
+	}
+	return min(r.need.latest.Sub(r.since), r.class.loadTimeout)
 }
 
 // reconsider moves the request to the place that it now deserves, if it is queued. r may be nil.
@@ -105,27 +80,26 @@ func (r *Request) reconsider() {
 		return
 	}
 	now := time.Now()
-	if moved := l.queue.rerank(r, now); moved || r.rank.tier == nested {
+	if moved := r.class.pool.queue.rerank(r, now); moved || r.rank.tier == nested {
 		l.dispatch(now)
 	}
 	if r.rank.tier == abandoned {
-		l.shedAbandoned(now)
+		r.class.pool.shed(now)
 	}
 }
 
 // Acquire waits for a slot, and is called once. queued reports a wait for anything but the store's answer. The error is
 // [ErrFull], [ErrClosed], a [*PausedError] or ctx's.
 func (r *Request) Acquire(ctx context.Context) (slot *Slot, queued bool, err error) {
-	l := r.class.limiter
+	l, p := r.class.limiter, r.class.pool
 	r.pending.Store(true)
 	defer r.pending.Store(false)
 
 	l.mu.Lock()
 	now := time.Now()
-	l.queue.add(r, now)
-	r.class.queued++
+	p.add(now, r)
 	l.dispatch(now)
-	l.shedExcess(now)
+	p.shed(now)
 	waits := r.inQueue
 	l.mu.Unlock()
 	if !waits {
@@ -140,10 +114,10 @@ func (r *Request) Acquire(ctx context.Context) (slot *Slot, queued bool, err err
 	defer l.mu.Unlock()
 	now = time.Now()
 	if r.inQueue {
-		l.answer(r, nil, ctx.Err())
+		p.answer(r, nil, ctx.Err())
 		l.dispatch(now)
 	}
-	return r.slot, now.Sub(r.since) >= l.source.delay(), r.err
+	return r.slot, now.Sub(r.since) >= l.link.delay(), r.err
 }
 
 // AcquireFree is Acquire for a load that is made only on a slot that is free. It waits for nothing but the store's
@@ -152,8 +126,8 @@ func (r *Request) AcquireFree(ctx context.Context) (*Slot, error) {
 	l := r.class.limiter
 	var patience time.Duration
 	l.mu.Lock()
-	if l.queue.len() == 0 {
-		patience = l.source.delay()
+	if r.class.pool.queue.len() == 0 {
+		patience = l.link.delay()
 	}
 	l.mu.Unlock()
 

@@ -14,7 +14,7 @@ func BenchmarkRankingAgain(b *testing.B) {
 		b.Run(fmt.Sprint("keys=", keys), func(b *testing.B) {
 			l := New(Config{Loads: 1})
 			defer l.Close()
-			class := l.NewClass("")
+			class := l.NewClass("", time.Hour)
 			if _, _, err := class.NewRequest().Acquire(b.Context()); err != nil {
 				b.Fatal(err)
 			}

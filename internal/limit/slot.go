@@ -5,33 +5,28 @@ import (
 	"time"
 )
 
-// An Outcome is how a call of a loader ended.
-type Outcome uint8
+// An Outcome is how a call of a loader ended. The zero Outcome says nothing of the origin.
+type Outcome struct {
+	Answered int  // keys for which the origin gave a value, or said that it has none
+	Failed   int  // keys for which it failed
+	TimedOut bool // the call outlasted its LoadTimeout
+}
 
-const (
-	// Succeeded includes a key that the origin does not have.
-	Succeeded Outcome = iota
-	// Failed is an error or a panic.
-	Failed
-	// TimedOut is a load that outlasted its LoadTimeout.
-	TimedOut
-)
-
-// A Slot is the right to one call of a loader. While that call waits for nested loads, it lends the slot to one of them
-// at a time. The methods of a nil Slot do nothing.
+// A Slot is the right to one call of a loader. Under a fixed limit, a call that waits for nested loads lends its slot to
+// one of them at a time. The methods of a nil Slot do nothing.
 type Slot struct {
-	class   *Class
-	lender  *Slot // nil unless it is borrowed
-	start   start
-	granted time.Time
-	limit   int // when it was granted
+	class    *Class
+	lender   *Slot // nil unless it is borrowed
+	start    start
+	granted  time.Time
+	patience time.Duration // how long its callers were prepared to wait
 
 	// Guarded by the limiter's mutex.
+	counted        bool // against the limit
 	lent, released bool
 	began          time.Time // zero until Begin
 	keys           int
-	step           uint64 // of the search, at Begin
-	recorded       bool
+	ended          bool // its source has been told how the call went
 	kept           bool // by Keep, so that the first of Release and Drop does not end it
 	followUp       bool // it is from Next
 
@@ -56,15 +51,33 @@ func (s *Slot) locked(f func(l *Limiter, now time.Time)) {
 	}
 }
 
+// Confirm returns a [*PausedError] if the slot must not be used after all. A slot is granted while the pause is still
+// being read, so that the read shares a round trip with what the caller does before it loads.
+func (s *Slot) Confirm(ctx context.Context) error {
+	if s == nil {
+		return nil
+	}
+	return s.class.limiter.pause.confirm(ctx)
+}
+
 // Begin says that the loader is about to be called, for so many keys.
 func (s *Slot) Begin(keys int) {
-	s.locked(func(l *Limiter, now time.Time) { s.began, s.keys, s.step = now, keys, l.search.Step })
+	s.locked(func(_ *Limiter, now time.Time) {
+		s.began, s.keys = now, keys
+		s.class.pool.source.began(now, s)
+	})
 }
+
+// Wait says that a caller inside the load has begun to wait for another load, of any cache.
+func (s *Slot) Wait() { s.addWaits(1) }
+
+// Resume undoes Wait.
+func (s *Slot) Resume() { s.addWaits(-1) }
 
 // TimedOut says that the load has passed its LoadTimeout, though its loader has not returned.
 func (s *Slot) TimedOut() {
 	s.locked(func(l *Limiter, now time.Time) {
-		s.record(now, TimedOut)
+		s.endCall(now, Outcome{TimedOut: true})
 		l.dispatch(now)
 	})
 }
@@ -75,29 +88,31 @@ func (s *Slot) Release(o Outcome) {
 	s.locked(func(l *Limiter, now time.Time) {
 		if s.began.IsZero() {
 			l.pace.giveBack(s.start)
-		} else if !s.followUp {
-			s.record(now, o)
-			if o == Succeeded {
-				s.class.observe(now.Sub(s.granted))
-			}
 		}
+		s.endCall(now, o)
 		s.end(now)
 	})
 }
 
-// Keep holds the slot until both Release and Drop have been called, in either order, so that Next can be used.
-func (s *Slot) Keep() { s.locked(func(*Limiter, time.Time) { s.kept = true }) }
+// Keep holds a slot that can be lent until both Release and Drop have been called, in either order, for Next to use.
+func (s *Slot) Keep() { s.locked(func(*Limiter, time.Time) { s.kept = s.class.pool.lends }) }
 
 // Drop undoes Keep.
-func (s *Slot) Drop() { s.locked(func(_ *Limiter, now time.Time) { s.end(now) }) }
+func (s *Slot) Drop() {
+	if s != nil && s.class.pool.lends {
+		s.locked(func(_ *Limiter, now time.Time) { s.end(now) })
+	}
+}
 
-// Next returns the right to one more call, after the call of a slot that is kept. It borrows the slot as a nested load
-// does, so it never queues behind other loads, but keeps to PerSecond and to a pause. How the call goes says nothing of
-// the limit: one bad key would count as many failures. The error is as for [Request.Acquire].
+// Next returns the right to one more call, after the call of a slot that is kept. It asks as a nested load does, so it
+// never queues behind other loads, but keeps to PerSecond and to a pause. How the call goes says nothing of the limit:
+// one bad key would count as many failures. The error is as for [Request.Acquire].
 func (s *Slot) Next(ctx context.Context) (*Slot, error) {
 	if s == nil {
 		return nil, nil
 	}
+	s.Wait()
+	defer s.Resume()
 	var demand Demand
 	defer demand.Join(time.Time{}, s).Leave()
 	request := s.class.NewRequest()
@@ -107,48 +122,78 @@ func (s *Slot) Next(ctx context.Context) (*Slot, error) {
 	return next, err
 }
 
-// end is the rest of Release and of Drop. The caller holds the limiter's mutex.
+// The caller holds the limiter's mutex for the rest, but for addWaits.
+
+// endCall takes note of how the call went, once.
+func (s *Slot) endCall(now time.Time, o Outcome) {
+	if s.began.IsZero() || s.ended {
+		return
+	}
+	s.ended = true
+	if s.followUp {
+		o = Outcome{}
+	}
+	if o.Answered > 0 {
+		s.class.observe(now.Sub(s.granted))
+	}
+	s.class.pool.source.ended(now, s, o)
+}
+
+// end is the rest of Release and of Drop.
 func (s *Slot) end(now time.Time) {
 	if s.kept {
 		s.kept = false
 		return
 	}
-	l := s.class.limiter
 	s.released = true
 	for s := s; s != nil && s.released && !s.lent; s = s.lender {
 		if s.lender != nil {
 			s.lender.lent = false
-		} else {
-			l.running--
-			s.class.running--
-			l.source.loadEnded(now)
+		} else if s.counted {
+			s.setCounted(false)
+			s.class.pool.source.freed(now)
 		}
 	}
-	l.dispatch(now)
+	s.class.limiter.dispatch(now)
 }
 
-// record tells the search for the limit how the load went, once.
-func (s *Slot) record(now time.Time, o Outcome) {
-	l := s.class.limiter
-	// After a cut, slots from before it can outnumber the limit. Their loads would make the cut seem to be in vain.
-	if l.fixed > 0 || s.recorded || s.followUp || s.began.IsZero() || s.limit > l.search.Limit {
+func (s *Slot) setCounted(counted bool) {
+	if counted == s.counted {
 		return
 	}
-	s.recorded = true
-	took := now.Sub(s.began) - s.waited
-	if s.waits > 0 {
-		took -= now.Sub(s.waitBegan)
+	s.counted = counted
+	change := 1
+	if !counted {
+		change = -1
 	}
-	l.source.record(now, sample{
-		class: s.class.name, keys: s.keys, took: took, outcome: o, step: s.step, queueing: l.source.queueing(now),
-	})
+	s.class.limiter.running += change
+	s.class.running += change
+	s.class.pool.running += change
+	if s.waits > 0 {
+		s.class.pool.waiting += change
+	}
+}
+
+// ownTime returns how long the call has run, without its waits for other loads.
+func (s *Slot) ownTime(now time.Time) time.Duration {
+	if s.waits > 0 {
+		now = s.waitBegan
+	}
+	return now.Sub(s.began) - s.waited
 }
 
 func (s *Slot) addWaits(n int) {
-	s.locked(func(_ *Limiter, now time.Time) {
+	s.locked(func(l *Limiter, now time.Time) {
 		if s.waits > 0 {
 			s.waited += now.Sub(s.waitBegan)
 		}
+		change := min(s.waits+n, 1) - min(s.waits, 1)
 		s.waits, s.waitBegan = s.waits+n, now
+		if s.counted {
+			s.class.pool.waiting += change
+		}
+		if change > 0 {
+			l.dispatch(now)
+		}
 	})
 }

@@ -55,9 +55,9 @@ func outranks(a, b record.Waiter) bool {
 }
 
 // standing is what this process says in a place, if it has so many better ones.
-func (f *fleet) standing(now time.Time, ahead int) record.Waiter {
-	next := f.l.queue.first(now)
-	w := record.Waiter{Node: f.self.Node, Urgent: next == nil || next.rank.urgent(), Held: f.usable() + f.taking + ahead}
+func (f *fleetSlots) standing(now time.Time, ahead int) record.Waiter {
+	next := f.pool.queue.first(now)
+	w := record.Waiter{Node: f.node, Urgent: next == nil || next.rank.urgent(), Held: len(f.held) + f.taking + ahead}
 	if !f.waitingSince.IsZero() {
 		w.Waited = now.Sub(f.waitingSince)
 	}
@@ -65,7 +65,7 @@ func (f *fleet) standing(now time.Time, ahead int) record.Waiter {
 }
 
 // bestPlaces returns the numbers of the slots that this process waits for, the one that it expects soonest first.
-func (f *fleet) bestPlaces(now time.Time) []int {
+func (f *fleetSlots) bestPlaces(now time.Time) []int {
 	expected := func(number int) time.Duration {
 		waited := now.Sub(f.places[number].since)
 		if waited < patience {
@@ -79,7 +79,7 @@ func (f *fleet) bestPlaces(now time.Time) []int {
 }
 
 // choosePlaces makes this process the waiter of up to n of the slots, which are held or spoken for.
-func (f *fleet) choosePlaces(now time.Time, slots []slotView, n int) {
+func (f *fleetSlots) choosePlaces(now time.Time, slots []slotView, n int) {
 	slots = slices.DeleteFunc(slots, func(s slotView) bool { return f.places[s.number] != nil })
 	ahead := 0
 	for _, p := range f.places {
@@ -95,7 +95,7 @@ func (f *fleet) choosePlaces(now time.Time, slots []slotView, n int) {
 			}
 		}
 		s, standing := slots[weakest], f.standing(now, ahead)
-		if s.waiter.Node != 0 && s.waiter.Node != f.self.Node && !outranks(standing, s.waiter) {
+		if s.waiter.Node != 0 && s.waiter.Node != f.node && !outranks(standing, s.waiter) {
 			return
 		}
 		slots = slices.Delete(slots, weakest, weakest+1)
@@ -105,7 +105,7 @@ func (f *fleet) choosePlaces(now time.Time, slots []slotView, n int) {
 }
 
 // refreshPlaces rewrites the places that are out of date.
-func (f *fleet) refreshPlaces(now time.Time) {
+func (f *fleetSlots) refreshPlaces(now time.Time) {
 	for ahead, number := range f.bestPlaces(now) {
 		p, w := f.places[number], f.standing(now, ahead)
 		if !p.writing && (w.Urgent != p.says.Urgent || w.Held != p.says.Held || now.Sub(p.written) >= rewriteEvery) {
@@ -114,7 +114,7 @@ func (f *fleet) refreshPlaces(now time.Time) {
 	}
 }
 
-func (f *fleet) writePlace(now time.Time, number int, w record.Waiter) {
+func (f *fleetSlots) writePlace(now time.Time, number int, w record.Waiter) {
 	p := f.places[number]
 	p.says, p.written, p.writing = w, now, true
 	known := p.value
@@ -141,7 +141,7 @@ func (f *fleet) writePlace(now time.Time, number int, w record.Waiter) {
 	})
 }
 
-func (f *fleet) leavePlace(number int) {
+func (f *fleetSlots) leavePlace(number int) {
 	p := f.places[number]
 	if delete(f.places, number); p != nil && !p.writing {
 		f.removeWaiter(number, p.value)
@@ -149,7 +149,7 @@ func (f *fleet) leavePlace(number int) {
 }
 
 // removeWaiter removes a waiter's record if it has not changed. If that fails, the record soon expires.
-func (f *fleet) removeWaiter(number int, known []byte) {
+func (f *fleetSlots) removeWaiter(number int, known []byte) {
 	f.spawn(func() func(time.Time) {
 		_, _, _ = f.write(context.Background(), f.names.Waiter(number), known, 1,
 			func([]byte) (store.Swap, bool) { return store.Swap{Urgent: true}, true })
@@ -158,10 +158,10 @@ func (f *fleet) removeWaiter(number int, known []byte) {
 }
 
 // leaveSurplusPlaces leaves the worst places until there are no more than slots are lacking.
-func (f *fleet) leaveSurplusPlaces(now time.Time) {
+func (f *fleetSlots) leaveSurplusPlaces(now time.Time) {
 	lacking := f.lacking()
 	switch {
-	case lacking == 0 || f.usable() > 0:
+	case lacking == 0 || len(f.held) > 0:
 		f.waitingSince = time.Time{}
 	case f.waitingSince.IsZero():
 		f.waitingSince = now
@@ -174,7 +174,7 @@ func (f *fleet) leaveSurplusPlaces(now time.Time) {
 }
 
 // watch listens for slots that are given back, for as long as processes compete for them.
-func (f *fleet) watch() {
+func (f *fleetSlots) watch() {
 	if f.watching {
 		return
 	}
@@ -191,7 +191,7 @@ func (f *fleet) watch() {
 	})
 }
 
-func (f *fleet) hear(n store.Notice) {
+func (f *fleetSlots) hear(n store.Notice) {
 	f.l.mu.Lock()
 	defer f.l.mu.Unlock()
 	if n.Kind != store.Changed {

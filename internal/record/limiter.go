@@ -2,6 +2,7 @@ package record
 
 import (
 	"math"
+	"net/url"
 	"strconv"
 	"time"
 )
@@ -12,23 +13,34 @@ const (
 	kindLimit
 	kindPause
 	kindPace
+	kindGuard
+	kindCensus
+	kindFound
 )
 
 // LimiterNames spells the keys and the topic of one fleet limiter.
 type LimiterNames struct {
-	Topic              string // where the number of each slot that is given back is announced
-	Limit, Pause, Pace string
-	Probe              string // written to find out whether the store takes writes again
+	Topic                      string // where the number of each slot that is given back is announced
+	Census, Limit, Pause, Pace string
+	Probe                      string // written to find out whether the store takes writes again
 }
 
 // LimiterNamesOf returns the names for a limiter's Name. They are apart from those of a cache with the same Name.
 func LimiterNamesOf(name string) LimiterNames {
 	t := NamesOf(name).Topic + ":limiter"
-	return LimiterNames{Topic: t, Limit: t + ":limit", Pause: t + ":pause", Pace: t + ":pace", Probe: t + ":probe"}
+	return LimiterNames{
+		Topic: t, Census: t + ":census", Limit: t + ":limit", Pause: t + ":pause", Pace: t + ":pace", Probe: t + ":probe",
+	}
 }
 
 // Slot returns the key of a slot's record. Slots are numbered from 0.
 func (n LimiterNames) Slot(i int) string { return n.Topic + ":slot:" + strconv.Itoa(i) }
+
+// Guard returns the key of the record that keeps a slot taken if the store evicts the slot's own.
+func (n LimiterNames) Guard(i int) string { return n.Topic + ":guard:" + strconv.Itoa(i) }
+
+// Found returns the key of a cache's found limit.
+func (n LimiterNames) Found(cache string) string { return n.Topic + ":found:" + url.QueryEscape(cache) }
 
 // Waiter returns the key of the record that says who gets a slot next.
 func (n LimiterNames) Waiter(i int) string { return n.Topic + ":waiter:" + strconv.Itoa(i) }
@@ -39,6 +51,12 @@ type Slot struct {
 	Holder string // host and process id, for people
 }
 
+// A Guard repeats a Slot. It has a long TTL, so it says itself when it was last renewed.
+type Guard struct {
+	Node    uint64
+	Renewed int64
+}
+
 // A Waiter is the process that gets a slot next. The zero Waiter means that there is none.
 type Waiter struct {
 	Node   uint64
@@ -47,29 +65,23 @@ type Waiter struct {
 	Waited time.Duration // how long it has been without any slot
 }
 
-// A Limit is the state of a fleet's search for its limit. The zero Limit means that there is no record.
-type Limit struct {
-	Fixed int    // the Loads of the last writer; 0 if it uses Found
-	Found int    // the limit that the search has reached
-	Step  uint64 // how often Found has changed
-	Calm  int    // rounds in a row in which the origin seemed calm
-
-	Settled    bool    // whether the first loads to end under Found have been set aside
-	SlowLimit  int     // the limit at the slowest of the present run of slow rounds, or 0
-	SlowExcess float64 // the natural logarithm of how many times their baselines that round's loads took
-
-	Baselines []Tally
-	Round     []Tally // loads since the last conclusion
-	TimedOut  float64 // how many of those outlasted their LoadTimeout
-	Queueing  bool    // whether any of them kept others waiting
+// A Census lists who has lately loaded through a limiter.
+type Census struct {
+	Fixed     int // the Loads of the last writer; 0 if it finds its limits
+	Processes []Listing
+	Caches    []Listing // those with a found limit
 }
 
-// A Tally sums up loads of one cache that had about the same number of keys.
-type Tally struct {
-	Class             string // the cache's Name
-	Size              int    // twice the binary logarithm of the number of keys
-	Succeeded, Failed float64
-	Sum, Squares      float64 // of the natural logarithms of the seconds that the successful ones took
+// A Listing is a name that counts until a time.
+type Listing struct {
+	Name  string
+	Until int64
+}
+
+// A Limit is the leading fields of the record in which d7a5376 keeps its limit. Later releases do not write it.
+type Limit struct {
+	Fixed int // the Loads of the last writer; 0 if it uses Found
+	Found int
 }
 
 // A Pause is when loads may begin again.
@@ -87,6 +99,12 @@ type Pace struct {
 
 // ParseSlot reads a slot's record. Here and in a limiter's other records, a damaged one counts as none.
 func ParseSlot(raw []byte) Slot { return parse(raw, kindSlot, (*Slot).fields) }
+
+// ParseGuard reads a guard's record.
+func ParseGuard(raw []byte) Guard { return parse(raw, kindGuard, (*Guard).fields) }
+
+// ParseCensus reads a census.
+func ParseCensus(raw []byte) Census { return parse(raw, kindCensus, (*Census).fields) }
 
 // ParseWaiter reads a waiter's record.
 func ParseWaiter(raw []byte) Waiter { return parse(raw, kindWaiter, (*Waiter).fields) }
@@ -107,7 +125,10 @@ func (s Slot) Marshal() []byte { return marshal(kindSlot, s.fields) }
 func (w Waiter) Marshal() []byte { return marshal(kindWaiter, w.fields) }
 
 // Marshal returns the record's bytes under a new revision.
-func (l Limit) Marshal() []byte { return marshal(kindLimit, l.fields) }
+func (g Guard) Marshal() []byte { return marshal(kindGuard, g.fields) }
+
+// Marshal returns the record's bytes under a new revision.
+func (s Census) Marshal() []byte { return marshal(kindCensus, s.fields) }
 
 // Marshal returns the record's bytes under a new revision.
 func (p Pause) Marshal() []byte { return marshal(kindPause, p.fields) }
@@ -146,27 +167,21 @@ func (w *Waiter) fields(c *coder) {
 func (l *Limit) fields(c *coder) {
 	number(c, &l.Fixed)
 	number(c, &l.Found)
-	number(c, &l.Step)
-	number(c, &l.Calm)
-	flag(c, &l.Settled)
-	number(c, &l.SlowLimit)
-	float(c, &l.SlowExcess)
-	for _, list := range []*[]Tally{&l.Baselines, &l.Round} {
-		for i := range sized(c, list) {
-			(*list)[i].fields(c)
-		}
-	}
-	float(c, &l.TimedOut)
-	flag(c, &l.Queueing)
 }
 
-func (t *Tally) fields(c *coder) {
-	text(c, &t.Class)
-	number(c, &t.Size)
-	float(c, &t.Succeeded)
-	float(c, &t.Failed)
-	float(c, &t.Sum)
-	float(c, &t.Squares)
+func (g *Guard) fields(c *coder) {
+	number(c, &g.Node)
+	number(c, &g.Renewed)
+}
+
+func (s *Census) fields(c *coder) {
+	number(c, &s.Fixed)
+	for _, list := range []*[]Listing{&s.Processes, &s.Caches} {
+		for i := range sized(c, list) {
+			text(c, &(*list)[i].Name)
+			number(c, &(*list)[i].Until)
+		}
+	}
 }
 
 func (p *Pause) fields(c *coder) {

@@ -103,13 +103,18 @@ type link struct {
 	wire
 	server        *server
 	cut, readOnly atomic.Bool
+	frozen        atomic.Bool // calls get no answer
 	limiterCalls  atomic.Int64
 	limiterWatch  atomic.Int64 // watches that are in place
 }
 
 func (s *server) link(w wire) *link { return &link{wire: w, server: s} }
 
-func (l *link) call(key string, f func() error) error {
+func (l *link) call(ctx context.Context, key string, f func() error) error {
+	if l.frozen.Load() {
+		<-ctx.Done()
+		return ctx.Err()
+	}
 	if strings.Contains(key, ":limiter") {
 		l.limiterCalls.Add(1)
 	}
@@ -122,7 +127,7 @@ func (l *link) call(key string, f func() error) error {
 }
 
 func (l *link) Get(ctx context.Context, keys []string) (values [][]byte, err error) {
-	err = l.call(keys[0], func() (err error) {
+	err = l.call(ctx, keys[0], func() (err error) {
 		renamed := make([]string, len(keys))
 		for i, key := range keys {
 			renamed[i] = l.server.rename(key)
@@ -134,7 +139,7 @@ func (l *link) Get(ctx context.Context, keys []string) (values [][]byte, err err
 }
 
 func (l *link) Swap(ctx context.Context, swaps []store.Swap) (results []store.Result, err error) {
-	err = l.call(swaps[0].Key, func() (err error) {
+	err = l.call(ctx, swaps[0].Key, func() (err error) {
 		if l.readOnly.Load() {
 			results = slices.Repeat([]store.Result{{Refused: errReadOnly}}, len(swaps))
 			return nil

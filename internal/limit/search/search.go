@@ -1,0 +1,178 @@
+// Package search finds how many loads of one cache an origin can run at once. It is pure: it has no clock, no store and
+// no state of its own.
+//
+// The limit is open until the origin shows distress: it then grows as fast as loads queue, and is no cap. A round of
+// loads that is slower than the baseline, or fails more, makes it held: it is cut, and is a cap. If the cut does not
+// help, the origin is slow of itself, and the limit opens again.
+//
+// [Exchange] is what a process does to the record that its fleet shares, and [next] is one step of the search.
+package search
+
+import (
+	"math"
+	"time"
+
+	"github.com/corral/corral/internal/record"
+)
+
+const (
+	// FirstLimit is the limit before any load has ended. Until then a slow origin and a full one look alike, so a lower
+	// one would fail healthy bursts, and a higher one small origins.
+	FirstLimit = 32
+	maxLimit   = 1 << 16
+
+	toleratedSlowdown = 1.3  // times the baseline
+	toleratedFailures = 0.05 // of calls, beyond the usual
+
+	deepestCut = 0.1
+	calmRounds = 5 // after so many in a row, a held limit grows fast
+	maxWaits   = 3
+)
+
+// A round is what one step of the search goes by.
+type round struct {
+	loads   record.Tally
+	overdue float64 // how many of them
+	atOnce  float64 // loads of the cache that ran beside them
+	others  float64 // the same, of other caches that are under pressure
+	pressed bool    // the limit is holding loads up
+
+	first float64       // the least that an open limit is
+	guess time.Duration // the most that a load is taken to need, if there is no baseline
+}
+
+// next returns the search after one more round.
+func next(s record.Search, r round) record.Search {
+	s.Rounds++
+	if !Known(s.Baseline) {
+		s.Baseline = firstBaseline(r)
+	}
+	c := compare(r.loads, s.Baseline)
+	trial := s.Trial
+	s.Trial = record.Trial{}
+	onTrial := trial.AtOnce > 0
+	inVain := onTrial && (wasInVain(trial, r, c) || c.distress() && r.atOnce <= 1)
+
+	switch {
+	case inVain && othersAreHigh(trial, r) && trial.Waits < maxWaits:
+		s.Trial = trial
+		s.Trial.Waits++
+	case inVain:
+		s.Baseline = newBaseline(s.Baseline, r.loads)
+		s.Held, s.Limit = false, max(r.first, 2*trial.AtOnce)
+	case !c.distress() && s.Held && c.slower < -c.chance-0.1:
+		// The baseline is from a full origin. The new one may be too, so look lower down.
+		s.Baseline = r.loads
+		s = cut(s, r, 0.5)
+	case !c.distress():
+		s = grow(s, r, c, onTrial)
+	case !r.pressed && !s.Held:
+		s.Limit = max(r.first, min(s.Limit, 2*r.atOnce)) // what it has shown before no longer holds
+	case !r.pressed && r.others == 0:
+		s.Trial = trial
+	case r.overdue >= r.loads.Calls/2: // too slow to measure
+		s = cut(s, r, deepestCut)
+	case onTrial:
+		s = cut(s, r, min(max(math.Exp(-c.excess), 0.25), 0.5))
+		s.Trial = trial
+	default:
+		s = firstCut(s, r, c)
+	}
+	s.Limit = min(max(s.Limit, 1), maxLimit)
+	return s
+}
+
+// firstBaseline takes the first round for the baseline, but without its failures, and as no slower than the guess.
+func firstBaseline(r round) record.Tally {
+	b := r.loads
+	b.Failed = 0
+	if shift := logOf(r.guess) - meanTime(b); shift < 0 {
+		b.TimeTime += shift * (2*b.Time + shift*b.Timed)
+		b.TimeSize += shift * b.Size
+		b.Time += shift * b.Timed
+	}
+	return b
+}
+
+// newBaseline is the round's loads. If they all failed, the old times stand, for when the origin is back.
+func newBaseline(old, loads record.Tally) record.Tally {
+	if loads.Timed > 0 {
+		return loads
+	}
+	old.Failed = old.Calls
+	return old
+}
+
+// wasInVain reports whether the cuts so far are deep enough to tell, and have not gained half of what they would on an
+// origin that the cache had filled.
+func wasInVain(t record.Trial, r round, c comparison) bool {
+	depth := t.AtOnce / r.atOnce
+	return depth > 1.9 && t.Excess-c.excess < min(math.Log(depth), t.Excess)/2
+}
+
+// othersAreHigh reports whether other caches may be keeping the origin full, so that a cut in this one shows nothing.
+func othersAreHigh(t record.Trial, r round) bool {
+	return r.others > 0 && r.atOnce+r.others > (t.AtOnce+t.Others)/3
+}
+
+// firstCut aims under what the origin runs at full speed. An open limit may be far too high, and is known less well.
+func firstCut(s record.Search, r round, c comparison) record.Search {
+	s.Trial = record.Trial{Excess: c.excess, AtOnce: r.atOnce, Others: r.others}
+	if s.Held {
+		return cut(s, r, max(0.95*math.Exp(-c.excess), 0.6))
+	}
+	return cut(s, r, 0.65*math.Exp(-c.excess))
+}
+
+func cut(s record.Search, r round, factor float64) record.Search {
+	s.Held, s.Proven, s.Calm = true, 0, 0
+	s.Limit = r.atOnce * max(factor, deepestCut)
+	if factor <= 0.5 {
+		s.Calm = calmRounds - 1 // the right limit may be far above
+	}
+	return s
+}
+
+// grow is for a round without distress. Only loads that are no slower, or that follow a cut, join the baseline: one that
+// followed the origin's times upwards would hide the overload that causes them.
+func grow(s record.Search, r round, c comparison, afterCut bool) record.Search {
+	if afterCut || c.slower < -c.chance || !s.Held && c.slower <= c.chance+0.01 {
+		s.Baseline = s.Baseline.AtMost(2 * r.loads.Calls).Plus(r.loads)
+	}
+	s.Calm++
+	if c.slower > max(math.Log(toleratedSlowdown)/2, c.chance) {
+		s.Calm = 0
+	}
+	if !s.Held {
+		s.Proven = max(s.Proven, r.atOnce)
+	}
+	switch {
+	case !r.pressed:
+	case !s.Held:
+		s.Limit = max(s.Limit, 3*r.atOnce)
+	case s.Calm >= calmRounds:
+		s.Limit *= 1.5
+	default:
+		s.Limit += max(r.atOnce/10, 0.5)
+	}
+	return s
+}
+
+// roundSize returns how many loads the round needs. Loads that all take the same time need few, and so does a deep cut.
+func roundSize(s record.Search, soFar record.Tally) float64 {
+	if !Known(s.Baseline) {
+		return 16
+	}
+	variance := fitOf(soFar, s.Baseline).variance
+	size := max(100*variance, 8)
+	if soFar.Failed > 0 || Success(s.Baseline) < 1-toleratedFailures {
+		size = max(size, 32)
+	}
+	if depth := s.Trial.AtOnce / s.Limit; depth > 2 {
+		size = min(size, max(25*variance/math.Pow(math.Log(depth), 2), s.Limit))
+	}
+	if s.Held {
+		size = min(size, 6*s.Limit) // so that it lasts about six load times at most
+	}
+	return min(max(size, minBaseline), 128)
+}

@@ -1,0 +1,55 @@
+package limit
+
+import (
+	"math"
+	"time"
+
+	"github.com/corral/corral/internal/limit/search"
+	"github.com/corral/corral/internal/record"
+)
+
+const (
+	// A window is headroom times the mean number of loads at once, over about the last windowMemory.
+	headroom     = 5
+	windowMemory = 5 * time.Second
+
+	// A baseline forgets by time and not by count, so that it outlasts the start of an overload.
+	baselineMemory = time.Minute
+	minRemembered  = 64
+)
+
+// A window is how many loads of a cache a process runs without asking the fleet, and how long such loads take.
+type window struct {
+	size     float64
+	baseline record.Tally
+	at       time.Time // when those were last aged
+}
+
+func (w *window) slots() int { return max(int(math.Ceil(w.size-0.01)), 1) }
+
+// age forgets some of the past. It is not called under pressure, which is no measure of what is usual.
+func (w *window) age(now time.Time) {
+	passed := now.Sub(w.at).Seconds()
+	w.at = now
+	w.size *= math.Exp(-passed / windowMemory.Seconds())
+	w.baseline = w.baseline.AtMost(max(w.baseline.Calls*math.Exp(-passed/baselineMemory.Seconds()), minRemembered))
+}
+
+// earn widens the window for a load that was made without pressure. Time beyond the usual earns nothing, or the window
+// would grow with an overload.
+func (w *window) earn(s *Slot, held time.Duration) {
+	if w.baseline.Timed > 0 {
+		held = min(held, search.Timely(w.baseline, s.keys)+s.waited)
+	}
+	w.size += headroom * held.Seconds() / windowMemory.Seconds()
+}
+
+// probe takes note of a load that ended while others queued. The window triples in one load's time if the origin keeps
+// its speed, which is sooner than a large fleet can agree on that.
+func (w *window) probe(timely bool, running int) {
+	if timely {
+		w.size = max(w.size, float64(running)) + 2
+	} else {
+		w.size = max(w.size-1, 0)
+	}
+}
