@@ -61,6 +61,7 @@ func TestInspectShowsWhoHoldsALimitersSlots(t *testing.T) {
 			host, _ := os.Hostname()
 			want := fmt.Sprintf(`limiter       db
   limit       2 loads at once, fixed
+  processes   2
   slots held  2
     holder    %s/%d has 2
   waiting     1 process at least
@@ -91,7 +92,8 @@ func TestInspectShowsAFoundLimitAndItsBaselines(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		return 0, nil
 	})
-	want := regexp.MustCompile(`(?s)loads at once, found from .*baseline +[0-9.]+m?s for 1 key of cache "prices\\x1b"\n`)
+	want := regexp.MustCompile(`(?s)loads at once, found from .*cache +"prices\\x1b": (open,|held) at [0-9]+.*` +
+		`baseline +[0-9.]+m?s for 1 key of cache "prices\\x1b"\n`)
 	next := 0
 	testserver.Await(t, want.String(), func() bool {
 		var keys []int

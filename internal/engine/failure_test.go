@@ -136,9 +136,11 @@ func flood(r rig.Rig, c *rig.Cache, n int, o *rig.Origin) (shed int) {
 
 func TestLimiterCapsLoadsAndShedsWithoutBackoff(t *testing.T) {
 	rig.Everywhere(t, func(r rig.Rig) {
-		o, c := &rig.Origin{Delay: 10 * ms}, r.Node(rig.Options{Limiter: corral.NewLimiter(2)})
-		rig.Equal(r, "shed", flood(r, c, 400, o), 400-2-256)
-		rig.Equal(r, "counted", c.Stats().LoadsShed, 400-2-256)
+		const begunInTime = 2 * 150
+		o := &rig.Origin{Delay: 10 * ms}
+		c := r.Node(rig.Options{Limiter: corral.NewLimiter(2), LoadTimeout: 1495 * ms})
+		rig.Equal(r, "shed", flood(r, c, 400, o), 400-begunInTime)
+		rig.Equal(r, "counted", c.Stats().LoadsShed, 400-begunInTime)
 		rig.Equal(r, "shed the second time", flood(r, c, 400, o), 0)
 		r.WantLoads(o, 400)
 		r.WantPeak(o, 2)

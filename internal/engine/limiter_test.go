@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -111,30 +112,64 @@ func TestAKeyWhoseLoadOutlastsEveryDeadlineGetsFilled(t *testing.T) {
 	})
 }
 
-func TestAFullQueueShedsAbandonedLoadsFirst(t *testing.T) {
+func TestALongQueueShedsOnlyLoadsWhoseCallersHaveLeft(t *testing.T) {
 	rig.Everywhere(t, func(r rig.Rig) {
-		const places = 256
+		const asked, keptWithoutCallers = 300, 256
 		limiter := newLimiter(r, corral.LimiterOptions{Loads: 1})
 		c, o := r.Node(rig.Options{Limiter: limiter}), &rig.Origin{Delay: time.Hour}
 		r.Begin(c, o)
 		ctx, leave := context.WithCancel(r.Context())
-		for i := range places {
+		for i := range asked {
 			go rig.Fetch(ctx, c, fmt.Sprint("abandoned", i), o.Load)
+			go rig.Fetch(r.Context(), c, fmt.Sprint("awaited", i), o.Load)
 		}
 		synctest.Wait()
+		rig.Equal(r.T, "loads shed", c.Stats().LoadsShed, 0)
 		leave()
 		synctest.Wait()
-		for i := range places {
-			go func() {
-				if err := rig.Fetch(r.Context(), c, fmt.Sprint("awaited", i), o.Load).Err; errors.Is(err, corral.ErrOverloaded) {
-					r.Error(err)
-				}
-			}()
-			synctest.Wait()
+		want := corral.LimiterStats{Limit: 1, Running: 1, Queued: asked + keptWithoutCallers}
+		rig.Equal(r.T, "the limiter's state", limiter.Stats(), want)
+		rig.Equal(r.T, "loads shed", c.Stats().LoadsShed, asked-keptWithoutCallers)
+	})
+}
+
+// ignoringItsContext returns a loader whose first call lasts until release is closed.
+func ignoringItsContext(release <-chan struct{}) func(context.Context, string) (string, error) {
+	var called atomic.Bool
+	return func(_ context.Context, key string) (string, error) {
+		if !called.Swap(true) {
+			<-release
 		}
-		rig.Equal(r.T, "the limiter's state", limiter.Stats(), corral.LimiterStats{Limit: 1, Running: 1, Queued: places})
-		rig.Equal(r.T, "loads shed", c.Stats().LoadsShed, places)
-		r.WantErr(rig.Fetch(r.Context(), c, "one too many", o.Load).Err, corral.ErrOverloaded)
+		return key, nil
+	}
+}
+
+func TestUnderAFixedLimitAKeyWaitsForItsLastLoader(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		release, limiter := make(chan struct{}), newLimiter(r, corral.LimiterOptions{Loads: 2})
+		c := r.Node(rig.Options{Limiter: limiter, LoadTimeout: time.Second, Load: ignoringItsContext(release)})
+		r.WantErr(r.Read(c, "k").Err, context.DeadlineExceeded)
+		rig.Pass(time.Minute)
+
+		got, err := c.GetMany(r.Context(), []string{"k", "other"}, nil)
+		r.WantErr(err, corral.ErrOverloaded)
+		rig.Equal(r.T, "the other key's value", got["other"], "other")
+		rig.Equal(r.T, "slots in use", limiter.Stats().Running, 1)
+
+		time.AfterFunc(100*ms, func() { close(release) })
+		r.Want(r.Read(c, "k"), "k", corral.Loaded)
+	})
+}
+
+func TestUnderAFoundLimitALoaderThatIgnoresItsContextKeepsNoSlot(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		release, limiter := make(chan struct{}), newLimiter(r, corral.LimiterOptions{})
+		defer close(release)
+		c := r.Node(rig.Options{Limiter: limiter, LoadTimeout: time.Second, Load: ignoringItsContext(release)})
+		r.WantErr(r.Read(c, "k").Err, context.DeadlineExceeded)
+		rig.Equal(r.T, "slots in use", limiter.Stats().Running, 0)
+		rig.Pass(time.Minute)
+		r.Want(r.Read(c, "k"), "k", corral.Loaded)
 	})
 }
 

@@ -62,6 +62,7 @@ func TestCallsTakeFewRoundTrips(t *testing.T) {
 	}{
 		{"hit", 1, func(s tripShop) error { return s.Read(s.lone, "a").Err }},
 		{"miss", 3, func(s tripShop) error { return s.Read(s.lone, "b").Err }},
+		{"miss in a member", 3, func(s tripShop) error { return s.Read(s.prices, "c").Err }},
 		{"miss with a known tag", 4, func(s tripShop) error { return s.Read(s.tagged, "a2").Err }},
 		{"miss with a new tag", 7, func(s tripShop) error { return s.Read(s.tagged, "b").Err }},
 		{"Set", 2, func(s tripShop) error { return s.lone.Set(s.Context(), "a", "v") }},

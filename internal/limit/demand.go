@@ -10,11 +10,12 @@ const readsPerCaller = 8
 
 // A need sums up who wants some keys loaded.
 type need struct {
-	patient int       // callers who wait with no deadline
-	timed   int       // callers who wait with one
-	latest  time.Time // of their deadlines, and perhaps of some who have left
-	reads   int       // that were served an old value
-	busy    int       // how many callers those reads stand for
+	patient int           // callers who wait with no deadline
+	timed   int           // callers who wait with one
+	latest  time.Time     // of their deadlines, and perhaps of some who have left
+	longest time.Duration // of the waits that those deadlines allowed
+	reads   int           // that were served an old value
+	busy    int           // how many callers those reads stand for
 	keys    int
 	awaited int           // keys for which some caller has ever waited
 	lenders map[*Slot]int // the loads that those callers are in, and how many are in each
@@ -28,8 +29,9 @@ func (n *need) add(change need) {
 	n.keys += change.keys
 	n.awaited += change.awaited
 	n.latest = later(n.latest, change.latest)
+	n.longest = max(n.longest, change.longest)
 	if n.timed += change.timed; n.timed == 0 {
-		n.latest = time.Time{}
+		n.latest, n.longest = time.Time{}, 0
 	}
 	for s, callers := range change.lenders {
 		if n.lenders == nil {
@@ -93,6 +95,9 @@ func (d *Demand) Join(deadline time.Time, inside *Slot) Caller {
 	d.mu.Lock()
 	change := c.need(1)
 	change.latest, change.awaited = deadline, 1-d.need.awaited
+	if !c.patient {
+		change.longest = time.Until(deadline)
+	}
 	r := d.add(change)
 	d.mu.Unlock()
 	r.reconsider()

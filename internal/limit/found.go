@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/limit/search"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 )
 
@@ -45,7 +46,7 @@ func newFound(c *Class) *found {
 }
 
 func (f *found) limit() int {
-	if !f.member.joined {
+	if !f.member.heard {
 		return max(search.FirstLimit, f.window.slots())
 	}
 	return max(int(math.Round(f.member.record.Search.Limit)), f.expected())
@@ -55,6 +56,9 @@ func (f *found) limit() int {
 func (f *found) expected() int {
 	if f.member.held() {
 		return f.member.grant.Slots
+	}
+	if mutant.Without(mutant.OpenLimit) {
+		return 1
 	}
 	return max(f.member.grant.Slots, f.window.slots())
 }
@@ -85,6 +89,9 @@ func (f *found) freed(now time.Time) {
 func (f *found) began(now time.Time, s *Slot) {
 	if !f.member.joined {
 		f.window.age(now)
+	}
+	if f.window.since.IsZero() {
+		f.window.since = now
 	}
 	c := &call{first: !search.Known(f.window.baseline)}
 	c.usual = c.first || !f.member.joined

@@ -29,6 +29,7 @@ type member struct {
 	skew  time.Duration // from this process's clock to the record's
 
 	joined  bool
+	heard   bool         // from the record, since it joined
 	alone   bool         // the record is this process's own, because the store failed
 	record  record.Found // as of the last exchange
 	grant   search.Grant
@@ -49,7 +50,7 @@ type sample struct {
 	open    int
 }
 
-func (m *member) held() bool { return m.joined && m.record.Search.Held && !m.written.IsZero() }
+func (m *member) held() bool { return m.heard && m.record.Search.Held }
 
 // enrol returns the round that a load which begins now belongs to, or 0.
 func (m *member) enrol() int64 {
@@ -84,8 +85,9 @@ func (m *member) changed(now time.Time) {
 	if blocked {
 		m.blockedAt = now
 	}
-	wantsMore := blocked && !m.grant.Crowded && m.found.resting == 0
-	hasSpare := m.held() && m.grant.Crowded && m.ownSlots() > max(pool.running, min(m.grant.Slots, pool.running+pool.queue.len()))
+	used := pool.running + m.found.resting
+	wantsMore := blocked && !m.grant.Crowded
+	hasSpare := m.held() && m.grant.Crowded && m.ownSlots() > max(used, min(m.grant.Slots, used+pool.queue.len()))
 	if blocked && !m.joined || m.mayHurry && (wantsMore || hasSpare) {
 		m.joined, m.mayHurry = true, false
 		m.next.set(m.l, now, m.exchange)
@@ -136,6 +138,9 @@ func (m *member) exchange(now time.Time) {
 		}
 		return func(now time.Time) {
 			m.exchanging = false
+			if m.l.closed {
+				return
+			}
 			if err != nil {
 				m.goOnAlone(now, err)
 				return
@@ -155,8 +160,12 @@ func (m *member) exchange(now time.Time) {
 func (m *member) stepStored(stored record.Found) step {
 	m.l.mu.Lock()
 	defer m.l.mu.Unlock()
-	if stored.Written == 0 && !m.alone {
+	switch {
+	case m.alone:
+	case stored.Written == 0:
 		stored = m.record
+	case stored.Search.Rounds == 0 && m.record.Search.Rounds > 0 && time.Since(m.written) < search.Silence:
+		stored.Search = m.record.Search // a newcomer has begun it anew
 	}
 	return m.step(time.Now(), stored, false)
 }
@@ -181,6 +190,7 @@ func (m *member) step(now time.Time, before record.Found, alone bool) step {
 	s := step{report: m.report(now)}
 	if alone {
 		s.report.First = max(s.report.First/float64(m.processes()), 1)
+		s.report.Unseen = m.processes() > 1
 	}
 	s.record, s.grant = search.Exchange(before, clock+int64(m.skew), s.report)
 	return s
@@ -189,15 +199,15 @@ func (m *member) step(now time.Time, before record.Found, alone bool) step {
 func (m *member) report(now time.Time) search.Report {
 	f, pool := m.found, m.found.pool
 	f.sweep(now)
-	quiet := now.Sub(m.blockedAt) > leaveAfter && pool.queue.len() == 0
+	quiet := now.Sub(m.blockedAt) > leaveAfter && pool.queue.len() == 0 && m.sample.open == 0
 	r := search.Report{
-		Node: m.node, Running: pool.running, Waiting: pool.waiting, Queued: pool.queue.len(),
-		Leaving: quiet && m.sample.open == 0 && (!m.held() || pool.running == 0),
+		Node: m.node, Running: pool.running + f.resting, Waiting: pool.waiting, Queued: pool.queue.len(),
+		Leaving: quiet && (pool.running == 0 || search.Settled(m.record)),
 		Round:   m.sample.round, Ended: m.sample.ended, Overdue: m.sample.overdue, Open: m.sample.open,
 		Guess: guess(f.patience), First: search.FirstLimit,
 	}
 	if m.written.IsZero() {
-		r.Baseline = f.window.baseline.AtMost(search.MaxBaseline)
+		r.Baseline = f.window.history(now)
 	}
 	for _, c := range m.l.classes {
 		other := &c.pool.source.(*found).member
@@ -220,13 +230,9 @@ func (m *member) adopt(now time.Time, s step, written bool) {
 		m.sample.ended = m.sample.ended.Minus(s.report.Ended)
 		m.sample.overdue -= s.report.Overdue
 	} else {
-		// Other processes wrote first each time, so this one takes no more than it had. But it is not shut out for good.
-		s.grant.Slots = min(s.grant.Slots, m.grant.Slots)
-		if now.Sub(m.written) > search.Silence {
-			s.grant.Slots = max(s.grant.Slots, 1)
-		}
+		s.grant.Slots = m.unwrittenSlots(now, s)
 	}
-	m.record, m.grant, m.mayHurry = s.record, s.grant, written
+	m.record, m.grant, m.heard, m.mayHurry = s.record, s.grant, true, written
 	if m.sample.round != m.record.Round.Began {
 		m.sample = sample{round: m.record.Round.Began}
 	}
@@ -244,7 +250,22 @@ func (m *member) adopt(now time.Time, s step, written bool) {
 		w.size = max(w.size, float64(m.grant.Slots))
 	}
 	w.at = now
-	m.joined, m.mayHurry, m.grant, m.sample, m.written = false, false, search.Grant{}, sample{}, time.Time{}
+	m.joined, m.heard, m.mayHurry = false, false, false
+	m.grant, m.sample, m.written = search.Grant{}, sample{}, time.Time{}
+}
+
+// unwrittenSlots is for a step that other processes kept from being written. They do not know of its slots, so it takes
+// no more than it had, or than an equal part of an open limit. But it is not shut out for good.
+func (m *member) unwrittenSlots(now time.Time, s step) int {
+	most := m.grant.Slots
+	if !s.record.Search.Held {
+		most = max(most, int(s.record.Search.Limit)/m.processes())
+	}
+	slots := min(s.grant.Slots, most)
+	if now.Sub(m.written) > search.Silence {
+		return max(slots, 1)
+	}
+	return slots
 }
 
 func (m *member) interval() time.Duration {

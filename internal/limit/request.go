@@ -58,14 +58,14 @@ func (r *Request) lender() *Slot {
 	return nil
 }
 
-// patience returns how long the request's callers were prepared to wait. The caller holds the limiter's mutex.
+// patience returns how long the request's callers were prepared to wait.
 func (r *Request) patience() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.need.timed == 0 {
 		return r.class.loadTimeout
 	}
-	return min(r.need.latest.Sub(r.since), r.class.loadTimeout)
+	return min(r.need.longest, r.class.loadTimeout)
 }
 
 // reconsider moves the request to the place that it now deserves, if it is queued. r may be nil.

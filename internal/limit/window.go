@@ -14,7 +14,7 @@ const (
 	windowMemory = 5 * time.Second
 
 	// A baseline forgets by time and not by count, so that it outlasts the start of an overload.
-	baselineMemory = time.Minute
+	baselineMemory = 10 * time.Minute
 	minRemembered  = 64
 )
 
@@ -23,6 +23,15 @@ type window struct {
 	size     float64
 	baseline record.Tally
 	at       time.Time // when those were last aged
+	since    time.Time // when the first load began
+}
+
+// history returns the baseline, once there has been time for more than the quickest loads to end.
+func (w *window) history(now time.Time) record.Tally {
+	if now.Sub(w.since) < time.Second {
+		return record.Tally{}
+	}
+	return w.baseline.AtMost(search.MaxBaseline)
 }
 
 func (w *window) slots() int { return max(int(math.Ceil(w.size-0.01)), 1) }

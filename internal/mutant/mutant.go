@@ -19,6 +19,7 @@ const (
 	SlotLending      Safeguard = "slot-lending"        // a loader lends its slot to the loads that it waits for
 	EndOfKeepWarm    Safeguard = "end-of-keep-warm"    // a key that nobody reads is no longer refreshed
 	OneHolderPerSlot Safeguard = "one-holder-per-slot" // a process does not take a slot that another holds
+	OpenLimit        Safeguard = "open-limit"          // a found limit is no cap until the origin shows distress
 	Sources          Safeguard = "sources"             // what a loader reads is a source of its value
 	InheritedSources Safeguard = "inherited-sources"   // so are the sources of what it reads
 	ConfirmedSources Safeguard = "confirmed-sources"   // a loader's read asks the store, even with a near copy

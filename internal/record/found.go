@@ -21,6 +21,7 @@ type Search struct {
 	Calm     int     // rounds in a row with no sign of distress
 	Proven   float64 // the most loads at once that the origin has run at full speed, since it was last held
 	Baseline Tally
+	Doubted  bool // the baseline is from loads under pressure, so the origin may be faster
 	Trial    Trial
 }
 
@@ -37,7 +38,9 @@ type Round struct {
 	Began   int64
 	Loads   Tally   // that have ended, or are overdue
 	Overdue float64 // how many of them
-	AtOnce  float64 // the sum, over them, of the loads that the fleet was running
+
+	// The mean number of loads that the fleet ran beside them is AtOnce / Weight.
+	AtOnce, Weight float64
 }
 
 // A Tally sums up calls of a loader. A time is the natural logarithm of a call's seconds, and a size that of its keys.
@@ -75,6 +78,7 @@ func (f *Found) fields(c *coder) {
 	f.Round.Loads.fields(c)
 	float(c, &f.Round.Overdue)
 	float(c, &f.Round.AtOnce)
+	float(c, &f.Round.Weight)
 	for i := range sized(c, &f.Nodes) {
 		f.Nodes[i].fields(c)
 	}
@@ -87,6 +91,7 @@ func (s *Search) fields(c *coder) {
 	number(c, &s.Calm)
 	float(c, &s.Proven)
 	s.Baseline.fields(c)
+	flag(c, &s.Doubted)
 	float(c, &s.Trial.Excess)
 	float(c, &s.Trial.AtOnce)
 	float(c, &s.Trial.Others)

@@ -85,7 +85,7 @@ func TestNodesThatDisagreeKeepToTheLargerLimit(t *testing.T) {
 	})
 }
 
-func TestAnUncontendedLimiterAddsOneRoundTripAndAnIdleOneSendsNothing(t *testing.T) {
+func TestOnlyAFixedLimitAddsARoundTripAndAnIdleLimiterSendsNothing(t *testing.T) {
 	const roundTrip = 10 * time.Millisecond
 	for _, limits := range []corral.LimiterOptions{{Loads: 4}, {}, {Loads: 4, PerSecond: 1000}} {
 		t.Run(fmt.Sprintf("Loads=%d,PerSecond=%v", limits.Loads, limits.PerSecond), func(t *testing.T) {
@@ -106,7 +106,7 @@ func TestAnUncontendedLimiterAddsOneRoundTripAndAnIdleOneSendsNothing(t *testing
 				least := timeOf(bare)
 				for i := range 24 {
 					time.Sleep(time.Duration(i%3) * time.Second)
-					if took := timeOf(nodes[i/2%len(nodes)]); took > least+roundTrip {
+					if took := timeOf(nodes[i/2%len(nodes)]); took > least+time.Duration(min(limits.Loads, 1))*roundTrip {
 						t.Errorf("load %d took %v, against %v without the store's slots", i, took, least)
 					}
 				}
@@ -139,6 +139,34 @@ func wantIdle(t *testing.T, nodes []node) {
 	}
 }
 
+// meet has each node make a load, and gives them time to hear of each other.
+func meet(t *testing.T, nodes []node) {
+	t.Helper()
+	for _, n := range nodes {
+		wantLoading(t, n)
+	}
+	time.Sleep(2 * time.Second)
+}
+
+func TestAShareIsOneLoadAtLeastAndLeavesOutProcessesThatAreGone(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		nodes := newServer().fleet(t, 8, corral.LimiterOptions{Loads: 4}, redisLike)
+		meet(t, nodes)
+		var early, late flushmodel.Gauge
+		nodes[0].link.cut.Store(true)
+		stop := keepBusy(t, nodes[0], 8, sleeping(loadTime, &early))
+		wantPeak(t, "as one of 8", peakOver(time.Second, &early), 1, 1)
+		stop()
+
+		time.Sleep(10 * time.Minute)
+		meet(t, nodes[1:3])
+		wantLoading(t, nodes[1])
+		nodes[1].link.cut.Store(true)
+		keepBusy(t, nodes[1], 8, sleeping(loadTime, &late))
+		wantPeak(t, "as one of 2", peakOver(time.Second, &late), 2, 2)
+	})
+}
+
 func TestANodeWithoutTheStoreKeepsItsShareAndItsSlotsGoToOthers(t *testing.T) {
 	for name, fail := range map[string]func(*link, bool){
 		"cut off":   func(l *link, on bool) { l.cut.Store(on) },
@@ -146,7 +174,8 @@ func TestANodeWithoutTheStoreKeepsItsShareAndItsSlotsGoToOthers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachWire(t, func(t *testing.T, w wire) {
-				nodes := newServer().fleet(t, 3, corral.LimiterOptions{Loads: 4}, w)
+				nodes := newServer().fleet(t, 3, corral.LimiterOptions{Loads: 6}, w)
+				meet(t, nodes)
 				var all, holder, latecomer, others flushmodel.Gauge
 				keepBusy(t, nodes[0], 20, sleeping(loadTime, &all, &holder))
 				time.Sleep(time.Second)
@@ -158,14 +187,14 @@ func TestANodeWithoutTheStoreKeepsItsShareAndItsSlotsGoToOthers(t *testing.T) {
 				time.Sleep(3 * time.Second)
 
 				holder.TakePeak()
-				wantPeak(t, "on the node that has the store", peakOver(800*time.Millisecond, &others), 4, 4)
-				wantPeak(t, "on the node that held 4 slots", holder.TakePeak(), 4, 4)
-				wantPeak(t, "on the node that held none", latecomer.TakePeak(), 1, 1)
+				wantPeak(t, "on the node that has the store", peakOver(800*time.Millisecond, &others), 6, 6)
+				wantPeak(t, "on the node that held every slot", holder.TakePeak(), 2, 2)
+				wantPeak(t, "on the node that held none", latecomer.TakePeak(), 2, 2)
 
 				fail(nodes[0].link, false)
 				fail(nodes[1].link, false)
 				time.Sleep(time.Second)
-				wantPeak(t, "with the store back", peakOver(3*time.Second, &all), 4, 4)
+				wantPeak(t, "with the store back", peakOver(3*time.Second, &all), 6, 6)
 			})
 		})
 	}
@@ -259,7 +288,9 @@ func TestPerSecondHoldsForTheFleet(t *testing.T) {
 
 func TestWithoutTheStorePerSecondIsKeptInProportion(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		n := newServer().fleet(t, 1, corral.LimiterOptions{Loads: 10, PerSecond: 100}, redisLike)[0]
+		nodes := newServer().fleet(t, 10, corral.LimiterOptions{Loads: 10, PerSecond: 100}, redisLike)
+		meet(t, nodes)
+		n := nodes[0]
 		n.link.cut.Store(true)
 		var loads flushmodel.Gauge
 		keepBusy(t, n, 10, sleeping(time.Millisecond, &loads))
@@ -286,8 +317,13 @@ func wantLoading(t *testing.T, n node) {
 }
 
 func TestAPauseReachesTheFleetWithinASecond(t *testing.T) {
+	t.Run("fixed", func(t *testing.T) { pauseReachesTheFleet(t, corral.LimiterOptions{Loads: 4}) })
+	t.Run("found", func(t *testing.T) { pauseReachesTheFleet(t, corral.LimiterOptions{}) })
+}
+
+func pauseReachesTheFleet(t *testing.T, limits corral.LimiterOptions) {
 	onEachWire(t, func(t *testing.T, w wire) {
-		s, limits := newServer(), corral.LimiterOptions{Loads: 4}
+		s := newServer()
 		nodes := s.fleet(t, 3, limits, w)
 		var loads flushmodel.Gauge
 		stop := keepBusy(t, nodes[1], 8, sleeping(loadTime, &loads))

@@ -3,8 +3,6 @@ package limittest
 import (
 	"cmp"
 	"context"
-	"math"
-	"math/rand/v2"
 	"runtime"
 	"sync"
 	"testing"
@@ -15,18 +13,17 @@ import (
 	"github.com/corral/corral/internal/testserver"
 )
 
-// A flush is a run of the flush model, and what it must show.
+// A flush is a run of the flush model under a fixed limit, and what it must show.
 type flush struct {
 	name string
 
-	nodes, cores int     // 8 and 16, unless set
-	loads        int     // of the fleet's limiter; 0 to find it
-	eachNode     int     // if set, each node has NewLimiter of so many instead
-	sigma        float64 // of the logarithm of a query's work
-	batches      bool
-	wire         wire
-	long         bool // it is left to scripts/test-long
-	exact        bool // its figure is within a point of its target
+	nodes    int // 8, unless set
+	loads    int // of the fleet's limiter
+	eachNode int // if set, each node has NewLimiter of so many instead
+	batches  bool
+	wire     wire
+	long     bool // it is left to scripts/test-long
+	exact    bool // its figure is within a point of its target
 
 	answered float64 // at least
 	atOnce   int     // at most, if set
@@ -47,12 +44,6 @@ var flushes = []flush{
 	},
 	{name: "16 loads in batches", loads: 16, batches: true, answered: 0.99, atOnce: 16},
 	{name: "16 loads in batches, 80 nodes", long: true, nodes: 80, loads: 16, batches: true, answered: 0.99, atOnce: 16},
-	{name: "found, in batches", batches: true, answered: 0.99},
-	{name: "found, 4 cores", cores: 4, answered: 0.62},
-	{name: "found, 16 cores", answered: 0.90},
-	{name: "found, 200 cores", cores: 200, answered: 0.99},
-	{name: "found, 80 nodes, 1 ms away", long: true, nodes: 80, wire: redisLike, answered: 0.90},
-	{name: "found, log-normal times", sigma: 1, answered: 0.85},
 	{name: "2 on each node", eachNode: 2, answered: 0.88, atOnce: 16},
 }
 
@@ -73,24 +64,13 @@ func TestTheOriginStaysUpThroughAFlush(t *testing.T) {
 }
 
 func (f flush) run(t *testing.T) {
-	origin := flushmodel.NewOrigin(cmp.Or(f.cores, flushmodel.Cores))
+	origin := flushmodel.NewOrigin(flushmodel.Cores)
 	var queries flushmodel.Gauge
-	query := func(ctx context.Context, key, keys int) error {
+	query := func(ctx context.Context, keys []int) error {
 		defer queries.Enter()()
-		// Each key has its own factor, with a mean of 1.
-		factor := math.Exp(f.sigma*rand.New(rand.NewPCG(3, uint64(key))).NormFloat64() - f.sigma*f.sigma/2)
-		return origin.Query(ctx, time.Duration(factor*float64(flushmodel.Work(flushmodel.QueryWork, keys))))
+		return origin.Query(ctx, flushmodel.Work(flushmodel.QueryWork, len(keys)))
 	}
-	opts := options{Load: func(ctx context.Context, key int) (int, error) { return key, query(ctx, key, 1) }}
-	if f.batches {
-		opts = options{LoadMany: func(ctx context.Context, keys []int) (map[int]int, error) {
-			values := make(map[int]int, len(keys))
-			for _, key := range keys {
-				values[key] = key
-			}
-			return values, query(ctx, keys[0], len(keys))
-		}}
-	}
+	opts := loadingBy(query, f.batches)
 
 	s, nodes := newServer(), make([]node, cmp.Or(f.nodes, 8))
 	for i := range nodes {

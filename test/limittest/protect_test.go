@@ -30,14 +30,14 @@ var foundFlushes = []foundFlush{
 	{name: "8 nodes", answered: 0.90},
 	{name: "80 nodes", nodes: 80, answered: 0.90, long: true},
 	{name: "1 node, log-normal times", nodes: 1, sigma: 1, answered: 0.88, long: true},
-	{name: "8 nodes, log-normal times", sigma: 1, answered: 0.88},
+	{name: "8 nodes, log-normal times", sigma: 1, answered: 0.88, long: true},
 	{name: "80 nodes, log-normal times", nodes: 80, sigma: 1, answered: 0.88, long: true},
 	{name: "1 node, batches", nodes: 1, batches: true, answered: 0.99, long: true},
 	{name: "8 nodes, batches", batches: true, answered: 0.99},
 	{name: "80 nodes, batches", nodes: 80, batches: true, answered: 0.99, long: true},
 	{name: "4 cores", cores: 4, answered: 0.57},
 	{name: "200 cores", cores: 200, answered: 0.99, long: true},
-	{name: "three members", members: 3, answered: 0.88, anyMedian: true},
+	{name: "three members", members: 3, answered: 0.88, anyMedian: true, long: true},
 }
 
 func TestTheFoundLimitProtectsTheOriginInAFlush(t *testing.T) {
@@ -93,10 +93,7 @@ func (f foundFlush) run(w *world, warm bool) (flushmodel.Bystander, int) {
 		defer queries.Enter()()
 		return origin.Query(ctx, w.logNormal(keys[0], flushmodel.Work(flushmodel.QueryWork, len(keys)), f.sigma))
 	}
-	opts := options{Load: func(ctx context.Context, key int) (int, error) { return key, query(ctx, []int{key}) }}
-	if f.batches {
-		opts = options{LoadMany: batchesOf(query)}
-	}
+	opts := loadingBy(query, f.batches)
 	groups := w.processes(cmp.Or(f.nodes, 8))
 	members := make([][]*cache, cmp.Or(f.members, 1))
 	for i := range members {

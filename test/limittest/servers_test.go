@@ -198,6 +198,23 @@ func (d deployment) theCapSurvivesALossOfAllData(t *testing.T) {
 	wantPeak(t, "once those loads have ended", afterLoads(4*slots), slots, slots)
 }
 
+// Under volatile-ttl, Redis evicts first the keys that have the least time left, which the slots' own records have.
+func TestTheCapHoldsOnARedisThatEvictsByTTL(t *testing.T) {
+	server := testserver.Redis(t, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-ttl", "--maxmemory-samples", "64")
+	var all flushmodel.Gauge
+	junk := strings.Repeat("x", 100_000)
+	for _, n := range single(server).fleet(t, rand.Text(), 8) {
+		keepBusy(t, n, 4, sleeping(100*time.Millisecond, &all))
+	}
+	testserver.Await(t, "evictions during 40 loads", func() bool {
+		for range 10 {
+			server.Do("SET", rand.Text(), junk, "EX", 7200)
+		}
+		return all.Total() >= 40 && regexp.MustCompile(`evicted_keys:\d{3}`).MatchString(fmt.Sprint(server.Do("INFO", "stats")))
+	})
+	wantPeak(t, "while Redis evicts", all.TakePeak(), slots, slots)
+}
+
 func (d deployment) anIdleLimiterSendsNothing(t *testing.T) {
 	// The caches have no store, so that all that the servers hear is from the limiters.
 	var all flushmodel.Gauge

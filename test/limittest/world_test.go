@@ -33,6 +33,9 @@ type world struct {
 
 // seeds is how many runs a figure is the median of.
 func seeds() int {
+	if n := os.Getenv("SEEDS"); n != "" {
+		return int(n[0] - 48) // TEMP
+	}
 	if os.Getenv("CORRAL_TEST_LONG") != "" {
 		return 7
 	}
@@ -194,15 +197,18 @@ func taking(timeOf func(key int) time.Duration) loader {
 	return func(ctx context.Context, key int) (int, error) { return sleeping(timeOf(key))(ctx, key) }
 }
 
-// batchesOf returns a batch loader that makes one query.
-func batchesOf(query func(ctx context.Context, keys []int) error) func(context.Context, []int) (map[int]int, error) {
-	return func(ctx context.Context, keys []int) (map[int]int, error) {
+// loadingBy returns options with a loader that makes one query for each call.
+func loadingBy(query func(ctx context.Context, keys []int) error, batches bool) options {
+	if !batches {
+		return options{Load: func(ctx context.Context, key int) (int, error) { return key, query(ctx, []int{key}) }}
+	}
+	return options{LoadMany: func(ctx context.Context, keys []int) (map[int]int, error) {
 		values := make(map[int]int, len(keys))
 		for _, key := range keys {
 			values[key] = key
 		}
 		return values, query(ctx, keys)
-	}
+	}}
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }

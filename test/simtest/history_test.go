@@ -154,6 +154,13 @@ type query struct {
 	start, end instant
 }
 
+// A slotWait is how long a call of a loader waited for its slot.
+type slotWait struct {
+	node *node
+	took time.Duration
+	end  instant
+}
+
 // An upset is something that happened in the store, and that promise 1 names as an exception.
 type upset struct {
 	what     string
@@ -163,7 +170,8 @@ type upset struct {
 
 // A history is all that happened in a run.
 type history struct {
-	began time.Time
+	began     time.Time
+	slotWaits []slotWait
 
 	prefixes, spans atomic.Int64 // reads and writes that moved only part of a record
 

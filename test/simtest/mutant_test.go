@@ -22,6 +22,7 @@ var promiseOf = map[mutant.Safeguard]int{
 	mutant.SlotLending:      6,
 	mutant.EndOfKeepWarm:    9,
 	mutant.OneHolderPerSlot: 10,
+	mutant.OpenLimit:        10,
 	mutant.Sources:          11,
 	mutant.InheritedSources: 11,
 	mutant.ConfirmedSources: 11,

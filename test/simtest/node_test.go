@@ -86,6 +86,9 @@ func (s *sim) optionsOf(n *node, member int) corral.Options[int, int] {
 		LoadTimeout: loadTimeout, LeaseTTL: leaseTTL, StoreTimeout: storeTimeout, RequireStore: p.RequireStore,
 		MaxBatch: p.MaxBatch, BatchWindow: p.BatchWindow, KeepWarm: p.KeepWarm, MaxEntries: maxEntries, Logger: discard,
 	}
+	if p.Limiter == found {
+		opts.Observer = s.observeSlotWaits(n)
+	}
 	if p.Tags == fromKey {
 		opts.Tags = tagsOfKey
 	}

@@ -145,7 +145,7 @@ func newPlan(d dice) plan {
 	if p.Group = d.chance(0.4); p.Group {
 		p.Members, p.Keys, p.Sources, p.Tolerant = pick(d, 2, 3), pick(d, 1, 2), pick(d, 1, 2, 3), pick(d, 0, 0.5, 1)
 		p.TTL = pick(d, p.TTL, time.Minute) // a value must last for the loss of its source to show
-		p.Limiter = cmp.Or(p.Limiter, maybe(d, 0.15, found))
+		p.Limiter = cmp.Or(p.Limiter, maybe(d, 0.4, found))
 	}
 	if p.Limiter == perNode || p.Limiter == perFleet {
 		p.Loads = pick(d, 1, 2)

@@ -175,8 +175,8 @@ func (w *wire) gaveUpOn(key string, from, to time.Duration) bool {
 func (w *wire) swap(swap store.Swap) store.Result {
 	s := w.sim
 	longest := longestLife
-	if swap.Key == limiterNames.Limit {
-		longest = 24 * time.Hour // so that the limit that was found lasts through a quiet night
+	if s.ofLimiter(swap.Key) {
+		longest = 30 * 24 * time.Hour // so that a store which evicts by TTL keeps them
 	}
 	if !strings.HasPrefix(swap.Key, "corral:") || len(swap.Value) > 0 && (swap.TTL <= 0 || swap.TTL > longest) {
 		s.breaks(9, "%s wrote %q to last %v", w.name, swap.Key, swap.TTL)

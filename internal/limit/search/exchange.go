@@ -28,7 +28,7 @@ const (
 // A Report is what a process tells the record.
 type Report struct {
 	Node    uint64
-	Running int // loads that have a slot
+	Running int // slots in use
 	Waiting int // of them, for other loads
 	Queued  int
 	Leaving bool // it needs no part of the limit any more
@@ -42,6 +42,7 @@ type Report struct {
 	Guess    time.Duration // the most that a load is taken to need, if there is no baseline
 	First    float64       // the first limit
 	Starting int           // how many of its other caches are in their first round, and so share the first limit
+	Unseen   bool          // the record is this process's own, though there are other processes
 	Others   int           // loads that the fleet runs for its other caches that are under pressure
 }
 
@@ -54,7 +55,7 @@ type Grant struct {
 
 // Exchange returns the record after a report. It takes a step of the search if that completes the round.
 func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
-	f = age(f, now, r.First)
+	f = At(f, now, r.First)
 	i := slices.IndexFunc(f.Nodes, func(n record.Share) bool { return n.Node == r.Node })
 	if i < 0 {
 		f.Nodes = append(f.Nodes[:min(len(f.Nodes), maxNodes-1)], record.Share{Node: r.Node})
@@ -70,9 +71,12 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 		self.Open = r.Open
 		f.Round.Loads = f.Round.Loads.Plus(r.Ended)
 		f.Round.Overdue += r.Overdue
-		f.Round.AtOnce += r.Ended.Calls * float64(max(Total(f).Running, 1))
+		weight := r.Ended.Calls + float64(r.Open)
+		f.Round.AtOnce += weight * float64(max(Total(f).Running, 1))
+		f.Round.Weight += weight
 	}
-	if Total(f).Demand > limitOf(f.Search, r) {
+	// A low limit is passed now and then by chance, which is no cause to hold it on an origin that is calm.
+	if demand, limit := Total(f).Demand, limitOf(f.Search, r); demand > 2*limit || demand > limit && f.Search.Calm < calmRounds {
 		f.Needed = now
 	}
 	if f.Search.Held && time.Duration(now-f.Needed) > opensAfter {
@@ -91,15 +95,17 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 	return f, g
 }
 
-// age brings the record up to now. The result has a list of nodes of its own.
-func age(f record.Found, now int64, first float64) record.Found {
-	passed := time.Duration(now - f.Written)
+// At brings the record up to now. The result has a list of nodes of its own.
+func At(f record.Found, now int64, first float64) record.Found {
+	passed := max(time.Duration(now-f.Written), 0)
 	switch {
 	case f.Written == 0 || passed > forgetsAfter:
 		f = record.Found{Search: record.Search{Limit: first}, Round: record.Round{Began: now}}
 	case passed > startsOverAfter:
 		s := f.Search
-		s = record.Search{Limit: max(first, s.Proven), Proven: s.Proven, Baseline: s.Baseline.AtMost(2 * minBaseline)}
+		s = record.Search{
+			Limit: max(first, s.Proven), Proven: s.Proven, Baseline: s.Baseline.AtMost(2 * minBaseline), Doubted: s.Doubted,
+		}
 		f = record.Found{Search: s, Round: record.Round{Began: now}}
 	}
 	nodes := make([]record.Share, 0, len(f.Nodes)+1)
@@ -120,6 +126,12 @@ func Alone(f record.Found, processes int) record.Found {
 	f.Round = record.Round{Began: f.Written}
 	f.Nodes = nil
 	return f
+}
+
+// Settled reports whether the search can do without the loads that are running: the limit is open, and the origin has
+// been seen to take that many.
+func Settled(f record.Found) bool {
+	return !f.Search.Held && float64(Total(f).Running) <= max(FirstLimit, 1.1*f.Search.Proven)
 }
 
 // Total returns the sums of the nodes' counts.
@@ -150,12 +162,12 @@ func judge(f record.Found, r Report) record.Found {
 	if begun < roundSize(f.Search, loads) || float64(all.Open) > begun/10 {
 		return f
 	}
-	atOnce := f.Round.AtOnce / loads.Calls
+	atOnce := f.Round.AtOnce / f.Round.Weight
 	if f.Search.Held {
 		atOnce = min(atOnce, max(math.Round(f.Search.Limit), 1))
 	}
 	f.Search = next(f.Search, round{
-		loads: loads, overdue: f.Round.Overdue, atOnce: atOnce, others: float64(r.Others),
+		loads: loads, overdue: f.Round.Overdue, atOnce: atOnce, others: float64(r.Others), unseen: r.Unseen,
 		pressed: all.Demand > max(limitOf(f.Search, r), all.Running), first: r.First, guess: r.Guess,
 	})
 	f.Round = record.Round{Began: max(f.Written, f.Round.Began+1)}
@@ -184,5 +196,8 @@ func share(f record.Found, i, limit int) Grant {
 		want = int(partOf(self))
 	}
 	free := limit - (all.Slots - self.Slots)
+	if !f.Search.Held { // the room that others were given to grow is not kept for them
+		free = limit - (all.Running - self.Running)
+	}
 	return Grant{Slots: max(min(want, free), 0), Crowded: true}
 }

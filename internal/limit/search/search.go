@@ -35,6 +35,7 @@ type round struct {
 	overdue float64 // how many of them
 	atOnce  float64 // loads of the cache that ran beside them
 	others  float64 // the same, of other caches that are under pressure
+	unseen  bool    // other processes are searching too, each for itself
 	pressed bool    // the limit is holding loads up
 
 	first float64       // the least that an open limit is
@@ -45,36 +46,41 @@ type round struct {
 func next(s record.Search, r round) record.Search {
 	s.Rounds++
 	if !Known(s.Baseline) {
-		s.Baseline = firstBaseline(r)
+		s.Baseline, s.Doubted = firstBaseline(r), true
 	}
 	c := compare(r.loads, s.Baseline)
 	trial := s.Trial
 	s.Trial = record.Trial{}
 	onTrial := trial.AtOnce > 0
 	inVain := onTrial && (wasInVain(trial, r, c) || c.distress() && r.atOnce <= 1)
+	urgent := r.pressed || r.atOnce+r.others > r.first
 
 	switch {
-	case inVain && othersAreHigh(trial, r) && trial.Waits < maxWaits:
+	case inVain && othersAreHigh(trial, r) && trial.Waits < maxWaits,
+		inVain && c.failing && trial.Waits == 0: // a mistake here would fail the whole queue, so look again
 		s.Trial = trial
 		s.Trial.Waits++
 	case inVain:
-		s.Baseline = newBaseline(s.Baseline, r.loads)
+		s.Baseline, s.Doubted = newBaseline(s.Baseline, r.loads), true
 		s.Held, s.Limit = false, max(r.first, 2*trial.AtOnce)
-	case !c.distress() && s.Held && c.slower < -c.chance-0.1:
+	case !c.distress() && s.Held && c.slower < -c.chance-math.Log(1.5):
 		// The baseline is from a full origin. The new one may be too, so look lower down.
-		s.Baseline = r.loads
+		s.Baseline, s.Doubted = r.loads, true
 		s = cut(s, r, 0.5)
 	case !c.distress():
 		s = grow(s, r, c, onTrial)
-	case !r.pressed && !s.Held:
-		s.Limit = max(r.first, min(s.Limit, 2*r.atOnce)) // what it has shown before no longer holds
-	case !r.pressed && r.others == 0:
+	case !urgent && !s.Held:
+		s.Limit, s.Proven = r.first, 0 // what the origin has shown before no longer holds
+	case !urgent && r.others == 0:
 		s.Trial = trial
 	case r.overdue >= r.loads.Calls/2: // too slow to measure
 		s = cut(s, r, deepestCut)
 	case onTrial:
 		s = cut(s, r, min(max(math.Exp(-c.excess), 0.25), 0.5))
 		s.Trial = trial
+		if c.excess > trial.Excess+c.chance+0.1 { // the origin has got worse meanwhile
+			s.Trial = trialOf(r, c)
+		}
 	default:
 		s = firstCut(s, r, c)
 	}
@@ -110,18 +116,31 @@ func wasInVain(t record.Trial, r round, c comparison) bool {
 	return depth > 1.9 && t.Excess-c.excess < min(math.Log(depth), t.Excess)/2
 }
 
-// othersAreHigh reports whether other caches may be keeping the origin full, so that a cut in this one shows nothing.
+// othersAreHigh reports whether other caches or processes may be keeping the origin full, so that a cut in this one shows nothing.
 func othersAreHigh(t record.Trial, r round) bool {
-	return r.others > 0 && r.atOnce+r.others > (t.AtOnce+t.Others)/3
+	return r.unseen || r.others > 0 && r.atOnce+r.others > (t.AtOnce+t.Others)/3
 }
 
-// firstCut aims under what the origin runs at full speed. An open limit may be far too high, and is known less well.
+func trialOf(r round, c comparison) record.Trial {
+	return record.Trial{Excess: c.excess, AtOnce: r.atOnce, Others: r.others}
+}
+
+// firstCut aims under the number of loads that the origin runs at the baseline's speed.
 func firstCut(s record.Search, r round, c comparison) record.Search {
-	s.Trial = record.Trial{Excess: c.excess, AtOnce: r.atOnce, Others: r.others}
-	if s.Held {
-		return cut(s, r, max(0.95*math.Exp(-c.excess), 0.6))
+	s.Trial = trialOf(r, c)
+	atBaseline := math.Exp(-c.excess)
+	switch {
+	case s.Doubted: // far enough under to show whether the origin can be faster
+		s.Doubted = false
+		return cut(s, r, 0.5*atBaseline)
+	case s.Held && c.failing: // going too far costs callers more than time, so come back slowly
+		s = cut(s, r, max(0.95*atBaseline, 0.7))
+		s.Calm = -calmRounds
+		return s
+	case s.Held:
+		return cut(s, r, max(0.95*atBaseline, 0.6))
 	}
-	return cut(s, r, 0.65*math.Exp(-c.excess))
+	return cut(s, r, 0.8*atBaseline)
 }
 
 func cut(s record.Search, r round, factor float64) record.Search {
@@ -136,11 +155,14 @@ func cut(s record.Search, r round, factor float64) record.Search {
 // grow is for a round without distress. Only loads that are no slower, or that follow a cut, join the baseline: one that
 // followed the origin's times upwards would hide the overload that causes them.
 func grow(s record.Search, r round, c comparison, afterCut bool) record.Search {
-	if afterCut || c.slower < -c.chance || !s.Held && c.slower <= c.chance+0.01 {
+	switch {
+	case c.slower < -c.chance-0.1:
+		s.Baseline, s.Doubted = r.loads, s.Held
+	case afterCut || c.slower < -c.chance || !s.Held && c.slower <= c.chance+0.01:
 		s.Baseline = s.Baseline.AtMost(2 * r.loads.Calls).Plus(r.loads)
 	}
 	s.Calm++
-	if c.slower > max(math.Log(toleratedSlowdown)/2, c.chance) {
+	if !afterCut && c.slower > max(math.Log(toleratedSlowdown)/2, c.chance) {
 		s.Calm = 0
 	}
 	if !s.Held {
@@ -149,7 +171,7 @@ func grow(s record.Search, r round, c comparison, afterCut bool) record.Search {
 	switch {
 	case !r.pressed:
 	case !s.Held:
-		s.Limit = max(s.Limit, 3*r.atOnce)
+		s.Limit = max(s.Limit, r.atOnce, 3*min(r.atOnce, s.Limit))
 	case s.Calm >= calmRounds:
 		s.Limit *= 1.5
 	default:
@@ -165,7 +187,7 @@ func roundSize(s record.Search, soFar record.Tally) float64 {
 	}
 	variance := fitOf(soFar, s.Baseline).variance
 	size := max(100*variance, 8)
-	if soFar.Failed > 0 || Success(s.Baseline) < 1-toleratedFailures {
+	if unclear := soFar.Failed > 0 && soFar.Failed < 4; unclear || Success(s.Baseline) < 1-toleratedFailures {
 		size = max(size, 32)
 	}
 	if depth := s.Trial.AtOnce / s.Limit; depth > 2 {

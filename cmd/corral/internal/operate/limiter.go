@@ -14,6 +14,7 @@ import (
 
 	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/limit"
+	"github.com/corral/corral/internal/limit/search"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/store"
 )
@@ -23,14 +24,16 @@ const slotsPerRead = 256
 
 // A Limiter is how a fleet limiter stood in the store. Queues are in the processes, and show in their metrics.
 type Limiter struct {
-	Name      string     `json:"limiter"`
-	Limit     int        `json:"limit"` // 0 if the store has lost the record of it
-	Found     bool       `json:"limit_is_found"`
-	Held      int        `json:"slots_held"`
-	Waiting   int        `json:"processes_waiting"` // that are next in line for some slot
-	PausedFor Duration   `json:"paused_for_ms"`
-	Holders   []Holder   `json:"holders"` // those with the most slots first
-	Baselines []Baseline `json:"baselines"`
+	Name      string       `json:"limiter"`
+	Limit     int          `json:"limit"` // the sum of the caches', if it is found; 0 if the store has lost the record of it
+	Found     bool         `json:"limit_is_found"`
+	Processes int          `json:"processes"` // that have lately loaded
+	Held      int          `json:"slots_held"`
+	Waiting   int          `json:"processes_waiting"` // that are next in line for some slot
+	PausedFor Duration     `json:"paused_for_ms"`
+	Holders   []Holder     `json:"holders"` // those with the most slots first
+	Caches    []CacheLimit `json:"caches"`
+	Baselines []Baseline   `json:"baselines"`
 }
 
 // A Holder is a process that has slots.
@@ -39,10 +42,20 @@ type Holder struct {
 	Slots  int    `json:"slots"`
 }
 
-// A Baseline is how long some loads take on an origin that is not congested. A found limit is judged by these.
+// A CacheLimit is the found limit of one cache. The counts are of the processes whose loads have lately queued.
+type CacheLimit struct {
+	Cache     string `json:"cache"`
+	Limit     int    `json:"limit"`
+	Held      bool   `json:"held"`
+	Processes int    `json:"processes"`
+	Running   int    `json:"running"`
+	Queued    int    `json:"queued"`
+}
+
+// A Baseline is how long a cache's loads take on an origin that is not congested. Its found limit is judged by that.
 type Baseline struct {
 	Cache string   `json:"cache"`
-	Keys  int      `json:"keys"` // in a call, or somewhat more
+	Keys  int      `json:"keys"` // in a typical call
 	Time  Duration `json:"time_ms"`
 }
 
@@ -51,19 +64,28 @@ func InspectLimiter(ctx context.Context, s store.Store, name string, timeout tim
 	fleet := Open(s, Target{Name: name}, timeout)
 	defer fleet.Close()
 	names := record.LimiterNamesOf(name)
-	records, err := fleet.read(ctx, []string{names.Limit, names.Pause})
+	records, err := fleet.read(ctx, []string{names.Census, names.Limit, names.Pause})
 	if err != nil {
 		return nil, err
 	}
-	stored, pause := record.ParseLimit(records[0]), record.ParsePause(records[1])
+	census, old, pause := record.ParseCensus(records[0]), record.ParseLimit(records[1]), record.ParsePause(records[2])
 	l := &Limiter{
-		Name: name, Limit: cmp.Or(stored.Fixed, stored.Found), Found: stored.Fixed == 0 && stored.Found != 0,
-		PausedFor: Duration(max(0, pause.Until-time.Now().UnixNano())), Holders: []Holder{}, Baselines: []Baseline{},
+		Name: name, Limit: census.Fixed, Found: census.Fixed == 0 && len(census.Processes) > 0,
+		PausedFor: Duration(max(0, pause.Until-time.Now().UnixNano())),
+		Holders:   []Holder{}, Caches: []CacheLimit{}, Baselines: []Baseline{},
 	}
-	if l.Found {
-		l.addBaselines(stored.Baselines)
+	for _, p := range census.Processes {
+		if p.Until > time.Now().UnixNano() {
+			l.Processes++
+		}
+	}
+	if len(census.Processes) == 0 {
+		l.Limit, l.Found = cmp.Or(old.Fixed, old.Found), old.Fixed == 0 && old.Found != 0
 	}
 	if err := l.readSlots(ctx, fleet, names); err != nil {
+		return nil, err
+	}
+	if err := l.readCaches(ctx, fleet, names, census.Caches); err != nil {
 		return nil, err
 	}
 	if l.Limit == 0 && l.Held == 0 && pause.Version == 0 {
@@ -72,14 +94,33 @@ func InspectLimiter(ctx context.Context, s store.Store, name string, timeout tim
 	return l, nil
 }
 
-func (l *Limiter) addBaselines(tallies []record.Tally) {
-	for _, t := range tallies {
-		if t.Succeeded > 0 {
-			keys := int(math.Ceil(math.Exp2(float64(t.Size) / 2)))
-			l.Baselines = append(l.Baselines, Baseline{t.Class, keys, Duration(limit.TypicalTime(t))})
+func (l *Limiter) readCaches(ctx context.Context, fleet *Fleet, names record.LimiterNames, caches []record.Listing) error {
+	if !l.Found || len(caches) == 0 {
+		return nil
+	}
+	slices.SortFunc(caches, func(a, b record.Listing) int { return cmp.Compare(a.Name, b.Name) })
+	keys := make([]string, len(caches))
+	for i, c := range caches {
+		keys[i] = names.Found(c.Name)
+	}
+	records, err := fleet.read(ctx, keys)
+	if err != nil {
+		return err
+	}
+	for i, c := range caches {
+		found := search.At(record.ParseFound(records[i]), time.Now().UnixNano(), search.FirstLimit)
+		all, limit := search.Total(found), int(math.Round(found.Search.Limit))
+		l.Limit += limit
+		l.Caches = append(l.Caches, CacheLimit{
+			Cache: c.Name, Limit: limit, Held: found.Search.Held, Processes: len(found.Nodes),
+			Running: all.Running, Queued: max(all.Demand-all.Running, 0),
+		})
+		if baseline := found.Search.Baseline; baseline.Timed > 0 {
+			took, keys := search.Typical(baseline)
+			l.Baselines = append(l.Baselines, Baseline{c.Name, keys, Duration(took)})
 		}
 	}
-	slices.SortFunc(l.Baselines, func(a, b Baseline) int { return cmp.Or(cmp.Compare(a.Cache, b.Cache), a.Keys-b.Keys) })
+	return nil
 }
 
 // readSlots goes on past the limit while it finds slots, which a process that has a larger limit may hold.
@@ -131,12 +172,20 @@ func (l *Limiter) WriteText(w io.Writer) error {
 	if l.PausedFor > 0 {
 		b.line("  paused", "for %v more", l.PausedFor)
 	}
-	b.line("  slots held", "%d", l.Held)
+	if l.Processes > 0 {
+		b.line("  processes", "%d", l.Processes)
+	}
+	if l.Held > 0 || !l.Found {
+		b.line("  slots held", "%d", l.Held)
+	}
 	for _, h := range l.Holders {
 		b.line("    holder", "%s has %d", keytext.String(h.Holder), h.Slots)
 	}
 	if l.Waiting > 0 {
 		b.line("  waiting", "%s at least", english.Plural(l.Waiting, "process", "processes"))
+	}
+	for _, c := range l.Caches {
+		b.line("  cache", "%s: %s", keytext.String(c.Cache), c.state())
 	}
 	for _, base := range l.Baselines {
 		b.line("  baseline", "%v for %s of cache %s", base.Time, english.Plural(base.Keys, "key", ""),
@@ -144,4 +193,16 @@ func (l *Limiter) WriteText(w io.Writer) error {
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
+}
+
+func (c CacheLimit) state() string {
+	state := fmt.Sprintf("open, at %d", c.Limit)
+	if c.Held {
+		state = fmt.Sprintf("held at %d", c.Limit)
+	}
+	if c.Processes == 0 {
+		return state
+	}
+	processes := english.Plural(c.Processes, "process", "processes")
+	return fmt.Sprintf("%s; %d running and %d queued in %s", state, c.Running, c.Queued, processes)
 }
