@@ -17,29 +17,29 @@ import (
 
 type drillCmd struct {
 	Scenario drill.Scenario    `default:"expiry" help:"One of the scenarios above."`
-	Strategy []corral.Strategy `placeholder:"NAME" help:"Which of naive, xfetch, xfetch-singleflight, lock, swr and auto to try. Default: all; auto in flush."`
+	Strategy []corral.Strategy `placeholder:"NAME" help:"Which of naive, xfetch, xfetch-singleflight, lock, swr and auto to try. Default: all; auto in flush and burst."`
 	JSON     bool              `help:"Print one JSON object rather than the table."`
 	HTML     string            `placeholder:"FILE" help:"Also write a self-contained page with charts."`
 
 	Rate        *int           `group:"Traffic" placeholder:"N" help:"Requests a second, over all nodes. Default: 500; 2000 in flush."`
 	Duration    *time.Duration `group:"Traffic" placeholder:"D" help:"How long each row gets that rate. Default: 18s; 9s in flush."`
-	Timeout     *time.Duration `group:"Traffic" placeholder:"D" help:"When a request gives up. Default: 5s; 1s in flush."`
+	Timeout     *time.Duration `group:"Traffic" placeholder:"D" help:"When a request gives up. Default: 5s; 1s in flush; five load times in burst."`
 	Callers     int            `group:"Traffic" default:"10000" help:"In cold: callers at once, over all nodes."`
-	Keys        int            `group:"Traffic" default:"20000" help:"In flush: how many keys."`
+	Keys        *int           `group:"Traffic" placeholder:"N" help:"In flush and burst: how many keys. Default: 20000; 400 in burst."`
 	DeleteEvery time.Duration  `group:"Traffic" default:"2s" help:"In invalidate: the time between deletes."`
 
 	Store        string         `group:"Fleet" default:"memory" placeholder:"URL" help:"memory (the default), redis://, rediss://, redis+cluster://, redis+sentinel:// or memcached://."`
 	Nodes        *int           `group:"Fleet" placeholder:"N" help:"Caches in the fleet, each with a store client of its own. Default: 8; 40 in flush."`
-	TTL          *time.Duration `group:"Fleet" placeholder:"D" help:"How long a value is fresh. Default: 3s; 1m in cold, flush and invalidate."`
+	TTL          *time.Duration `group:"Fleet" placeholder:"D" help:"How long a value is fresh. Default: 3s; 1m in cold, flush, burst and invalidate."`
 	StaleIfError *time.Duration `group:"Fleet" placeholder:"D" help:"How long past its TTL a value is served when loads fail. Default: 0; 1m in origin-down."`
 	Beta         float64        `group:"Fleet" default:"1" help:"How eagerly auto and the xfetch strategies refresh."`
-	Limiter      int            `group:"Fleet" default:"2" help:"In flush: the cap per node, in loads at once."`
-	FleetLoads   string         `group:"Fleet" default:"auto" placeholder:"N" help:"In flush: the fleet's cap, in loads at once, or auto (the default) to find it."`
+	Limiter      int            `group:"Fleet" default:"2" help:"In flush and burst: the cap per node, in loads at once."`
+	FleetLoads   string         `group:"Fleet" default:"auto" placeholder:"N" help:"In flush and burst: the fleet's cap, in loads at once, or auto (the default) to find it."`
 	StoreTimeout time.Duration  `group:"Fleet" default:"250ms" help:"Deadline of a store call."`
 
-	LoadTime       *time.Duration `group:"Origin" placeholder:"D" help:"How long a query takes in the model. Default: 300ms; 40ms in flush."`
+	LoadTime       *time.Duration `group:"Origin" placeholder:"D" help:"How long a query takes in the model. Default: 300ms; 40ms in flush; 200ms in burst."`
 	Cores          int            `group:"Origin" default:"16" help:"In flush: how many queries the model runs at full speed."`
-	Pool           *int           `group:"Origin" placeholder:"N" help:"Connections to the origin, model or real. Further loads queue. Default: 20; 1000 for the model in flush."`
+	Pool           *int           `group:"Origin" placeholder:"N" help:"Connections to the origin, model or real. Further loads queue. Default: 20; for the model, 1000 in flush and 10000 in burst."`
 	Origin         string         `group:"Origin" placeholder:"URL" help:"A postgres:// database to use instead of the model. It really is stampeded: never name production."`
 	Query          string         `group:"Origin" placeholder:"SQL" help:"The statement that each load runs there, read-only. $1, if it has one, is the load's keys: an array of integers."`
 	BystanderQuery string         `group:"Origin" placeholder:"SQL" default:"select count(*) from generate_series(1, 50000)" help:"In flush: what the database's other client runs, read-only. The default counts 50,000 generated rows."`
@@ -88,17 +88,20 @@ func (c *drillCmd) Run(ctx context.Context) error {
 
 func (c *drillCmd) config() (drill.Config, error) {
 	config := c.Scenario.Defaults(c.Origin != "")
-	config.Callers, config.Keys, config.DeleteEvery = c.Callers, c.Keys, c.DeleteEvery
+	config.Callers, config.DeleteEvery = c.Callers, c.DeleteEvery
 	config.Store, config.Beta, config.Limiter, config.StoreTimeout = c.Store, c.Beta, c.Limiter, c.StoreTimeout
 	config.Cores, config.Origin, config.Query, config.BystanderQuery = c.Cores, c.Origin, c.Query, c.BystanderQuery
 	setIfGiven(&config.Rate, c.Rate)
 	setIfGiven(&config.Duration, c.Duration)
-	setIfGiven(&config.Timeout, c.Timeout)
+	setIfGiven(&config.Keys, c.Keys)
 	setIfGiven(&config.Nodes, c.Nodes)
 	setIfGiven(&config.TTL, c.TTL)
 	setIfGiven(&config.StaleIfError, c.StaleIfError)
 	setIfGiven(&config.LoadTime, c.LoadTime)
 	setIfGiven(&config.Pool, c.Pool)
+	if c.Timeout != nil {
+		config.Timeout, config.TimeoutInLoads = *c.Timeout, 0
+	}
 	if len(c.Strategy) > 0 {
 		config.Strategies = nil
 		for _, strategy := range c.Strategy {

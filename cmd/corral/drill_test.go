@@ -46,6 +46,28 @@ func TestDrillPrintsATableAndWritesAPage(t *testing.T) {
 	}
 }
 
+func TestDrillBurstTakesItsFlags(t *testing.T) {
+	type settings struct {
+		Keys, Nodes int
+		FleetLoads  int     `json:"fleet_loads"`
+		Timeout     float64 `json:"timeout_ms"`
+	}
+	for flags, want := range map[string]settings{
+		"--load-time=10ms": {400, 8, 0, 50},
+		"--load-time=10ms --keys=12 --nodes=3 --fleet-loads=5 --timeout=1m --callers=7 --rate=1": {12, 3, 5, 60_000},
+	} {
+		got := runCorral(t, strings.Fields("drill --scenario=burst --json "+flags)...)
+		rows := drillRows(t, got)
+		var report struct{ Settings settings }
+		if err := json.Unmarshal([]byte(got.stdout), &report); err != nil || report.Settings != want {
+			t.Errorf("%s: got %+v and error %v, want %+v", flags, report.Settings, err, want)
+		}
+		if len(rows) != 4 || rows[0].Requests != want.Keys {
+			t.Errorf("%s: got the rows %+v", flags, rows)
+		}
+	}
+}
+
 func TestDrillMakesOneLoadOnEveryStore(t *testing.T) {
 	for name, url := range map[string]func(testing.TB) string{
 		"memory":    func(testing.TB) string { return "memory" },
@@ -82,7 +104,7 @@ func TestDrillLeavesASharedRedisAsItWas(t *testing.T) {
 		"drill", "--store", url, "--strategy=naive,auto", "--nodes=2", "--rate=100", "--load-time=10ms", "--keys=300",
 	}
 
-	for _, scenario := range []string{"flush", "invalidate", "store-down"} {
+	for _, scenario := range []string{"flush", "burst", "invalidate", "store-down"} {
 		t.Run(scenario, func(t *testing.T) {
 			page := filepath.Join(t.TempDir(), "drill.html")
 			got := runCorral(t, append(args, "--scenario", scenario, "--duration=600ms", "--delete-every=100ms",

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/flushmodel"
 )
 
 // Config describes a drill. Each field is the flag of the same name, and errors call it so.
@@ -25,13 +26,17 @@ type Config struct {
 
 	Pool     int
 	LoadTime time.Duration // of the model
-	Cores    int           // of the model, with ManyKeys
+	Cores    int           // of the model, if it is Contended
 
 	Nodes    int
 	Rate     int
 	Callers  int
 	Duration time.Duration
 	Timeout  time.Duration
+
+	// TimeoutInLoads has no flag. Unless it is 0, requests give up after so many load times, and Timeout bounds only the
+	// query that finds a real origin's load time.
+	TimeoutInLoads int
 
 	TTL          time.Duration
 	StaleIfError time.Duration
@@ -52,12 +57,14 @@ var Strategies = []corral.Strategy{
 // maxRequests bounds the memory of a trial, which keeps every request's latency.
 const maxRequests = 5_000_000
 
+const maxPool = 10_000
+
 func (c *Config) validate() error {
 	for _, err := range []error{
 		countIn("nodes", c.Nodes, 1000),
 		countIn("rate", c.Rate, 100_000),
 		countIn("callers", c.Callers, 200_000),
-		countIn("pool", c.Pool, 10_000),
+		countIn("pool", c.Pool, maxPool),
 		countIn("keys", c.Keys, 100_000),
 		countIn("limiter", c.Limiter, 10_000),
 		countIn("cores", c.Cores, 10_000),
@@ -105,7 +112,10 @@ func durationIn(flag string, d, least time.Duration) error {
 
 // requests is how many requests a trial sends.
 func (c *Config) requests() int {
-	if c.Scenario.Burst {
+	switch {
+	case c.Scenario.Burst && c.Scenario.ManyKeys:
+		return c.Keys
+	case c.Scenario.Burst:
 		return c.Callers
 	}
 	return int((time.Duration(c.Rate)*c.Duration + time.Second - 1) / time.Second)
@@ -122,12 +132,27 @@ func (c *Config) due(i int) time.Duration {
 // deadline is when the last request of a trial times out.
 func (c *Config) deadline() time.Duration { return c.due(c.requests()-1) + c.Timeout }
 
+// loadTimeout is when a load is given up.
+func (c *Config) loadTimeout() time.Duration { return max(30*time.Second, c.Timeout, 2*c.LoadTime) }
+
 // keys is how many keys the requests are spread over.
 func (c *Config) keys() int {
 	if c.Scenario.ManyKeys {
 		return c.Keys
 	}
 	return 1
+}
+
+// keySource returns the key of each request in turn. Every source gives the same sequence.
+func (c *Config) keySource() func() int {
+	if !c.Scenario.Burst {
+		return flushmodel.SkewedKeys(c.keys())
+	}
+	sent := -1
+	return func() int {
+		sent++
+		return sent % c.keys()
+	}
 }
 
 // span is about how long a trial takes.

@@ -52,6 +52,9 @@ func run(ctx context.Context, config *Config, stores *stores, progress Progress)
 		report.QueryIgnoresKeys = !db.takesKeys
 		newOrigin = func() origin { return db }
 	}
+	if config.TimeoutInLoads > 0 {
+		report.Timeout = max(time.Duration(config.TimeoutInLoads)*report.LoadTime, time.Millisecond)
+	}
 
 	var trials []*trial
 	for _, entrant := range config.entrants() {
@@ -67,7 +70,7 @@ func run(ctx context.Context, config *Config, stores *stores, progress Progress)
 			running = "side by side"
 		}
 		results, err := runRound(ctx, round, stores, func(elapsed time.Duration) {
-			share := min(1, float64(elapsed)/float64(config.span()))
+			share := min(1, float64(elapsed)/float64(report.span()))
 			progress(running, (float64(before)+share*float64(atOnce))/float64(len(trials)))
 		})
 		if err != nil {
@@ -126,6 +129,9 @@ func warnings(r *Report) []string {
 			found = append(found, fmt.Sprintf("a load failed under %v: %v", result.Entrant, result.loadError))
 		}
 	}
+	if r.Scenario.ManyKeys && !r.Scenario.Contended {
+		found = append(found, bottlenecks(r)...)
+	}
 	if r.QueryIgnoresKeys && r.Scenario.ManyKeys {
 		found = append(found, "the query has no $1 for its keys, so a batch cost the origin no more than one key")
 	}
@@ -136,6 +142,25 @@ func warnings(r *Report) []string {
 	if storeErrors > 0 {
 		found = append(found, fmt.Sprintf(
 			"%d calls to the store failed or outlasted --store-timeout, so nodes may have loaded alone", storeErrors))
+	}
+	return found
+}
+
+// bottlenecks tells of what held callers up other than the caps, in a scenario that is to show what the caps cost.
+func bottlenecks(r *Report) (found []string) {
+	var peakLoads, uncappedErrors int
+	for _, result := range r.Results {
+		peakLoads = max(peakLoads, result.PeakLoads)
+		if !result.Capped() {
+			uncappedErrors += result.Errors
+		}
+	}
+	if peakLoads > r.Pool {
+		found = append(found, fmt.Sprintf(
+			"up to %d loads at once shared a --pool of %d, so the pool was a cap too", peakLoads, r.Pool))
+	}
+	if uncappedErrors > 0 {
+		found = append(found, "requests failed or outlasted --timeout even with no cap, so not every failure is a cap's")
 	}
 	return found
 }

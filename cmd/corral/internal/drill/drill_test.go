@@ -121,7 +121,7 @@ func TestFlushIsTriedWithAndWithoutALimiter(t *testing.T) {
 	config.Nodes, config.FleetLoads = 2, 3
 	results := simulate(t, config)
 	free, limited, fleet, batched := results[0], results[1], results[2], results[3]
-	want(t, fleet, "3 loads at once in the fleet", fleet.FleetCap && fleet.PeakLoads == 3 && fleet.Flush.Limit == 3)
+	want(t, fleet, "3 loads at once in the fleet", fleet.FleetCap && fleet.PeakLoads == 3 && fleet.Limit == 3)
 	want(t, batched, "fewer loads", batched.Batches && batched.PeakLoads <= 3 && batched.Loads < fleet.Loads)
 	want(t, free, "more loads at once than limiters would allow", free.Limiter == 0 && free.PeakLoads > 4)
 	want(t, limited, "2 loads at once on each node", limited.Limiter == 2 && limited.PeakLoads == 4)
@@ -153,7 +153,75 @@ func TestOnlyTheFleetsCapKeepsTheOriginUpInAFlush(t *testing.T) {
 	want(t, perNode, "a slow origin", perNode.PeakLoads == 20 && perNode.Flush.Bystander.P50 > 50*ms)
 	want(t, fleet, "a well origin", fleet.Flush.Bystander.Failed == 0 && fleet.Flush.Bystander.P50 <= 20*ms)
 	want(t, fleet, "more answers", fleet.Flush.Answered > max(free.Flush.Answered, perNode.Flush.Answered))
-	want(t, batched, "all answered", batched.Flush.AnsweredShare() == 1 && batched.Flush.Bystander.P50 <= 20*ms)
+	want(t, batched, "all answered", batched.AnsweredShare() == 1 && batched.Flush.Bystander.P50 <= 20*ms)
+}
+
+// burst returns the default burst, with a fixed cap for the fleet.
+func burst(t *testing.T) Config {
+	t.Helper()
+	given := small(t, "burst")
+	config := given.Scenario.Defaults(false)
+	config.Store, config.StoreTimeout, config.Beta = given.Store, given.StoreTimeout, given.Beta
+	config.Callers, config.DeleteEvery, config.Cores = given.Callers, given.DeleteEvery, given.Cores
+	config.Limiter, config.FleetLoads = given.Limiter, 40
+	return config
+}
+
+func TestBurstShowsWhatEachCapCosts(t *testing.T) {
+	config := burst(t)
+	config.Timeout, config.TimeoutInLoads = 900*ms, 0 // not just as a load ends
+	results := simulate(t, config)
+	free, perNode, fleet, batched := results[0], results[1], results[2], results[3]
+
+	wantCounts(t, free, counts{requests: 400, loads: 400, peak: 400, waited: 400})
+	want(t, free, "a wait of one load", free.P50 == 200*ms && free.Max == 200*ms && free.AnsweredShare() == 1)
+
+	// 8 nodes with 2 slots each finish four rounds of loads, and begin a fifth.
+	wantCounts(t, perNode, counts{requests: 400, loads: 80, peak: 16, waited: 64, errors: 336})
+	want(t, perNode, "the timeout as the median wait", perNode.P50 == 900*ms && perNode.AnsweredShare() == 0.16)
+
+	want(t, fleet, "40 loads at once", fleet.PeakLoads == 40 && fleet.Limit == 40)
+	want(t, fleet, "four rounds at most", fleet.Waited > perNode.Waited && fleet.Waited <= 160)
+	want(t, batched, "all answered by few loads", batched.AnsweredShare() == 1 && batched.Loads <= 40)
+	for _, r := range results {
+		want(t, r, "no warm-up, fault or other client", r.WarmUpLoads == 0 && len(r.Faults) == 0 && r.Flush == nil)
+		want(t, r, "every caller waiting at the start", r.Timeline.Open[0] == 400)
+	}
+}
+
+func TestBurstsModelHasRoomForMoreThanTheFlushs(t *testing.T) {
+	config := burst(t)
+	config.Keys = flushmodel.MaxQueries + 100
+	free := simulate(t, config)[0]
+	wantCounts(t, free, counts{requests: 600, loads: 600, peak: 600, waited: 600})
+	want(t, free, "a wait of one load", free.Max == config.LoadTime)
+}
+
+func TestBurstTimesOutAfterFiveLoadTimes(t *testing.T) {
+	config := burst(t)
+	config.Keys, config.Nodes, config.LoadTime = 20, 1, 70*ms
+	perNode := simulate(t, config)[1]
+	want(t, perNode, "a longest wait of 350 ms", perNode.Errors > 0 && perNode.Max == 350*ms)
+
+	config.LoadTime = 0
+	free := simulate(t, config)[0]
+	want(t, free, "some time, though loads take none", free.Errors == 0)
+}
+
+func TestBurstWarnsIfMoreThanTheCapsHeldCallersUp(t *testing.T) {
+	for warning, spoil := range map[string]func(*Config){
+		"up to 20 loads at once shared a --pool of 10": func(c *Config) { c.Pool = 10 },
+		"even with no cap": func(c *Config) { c.Timeout, c.TimeoutInLoads = 150*ms, 0 },
+	} {
+		seeded.Test(t, func(t *testing.T) {
+			config := burst(t)
+			config.Keys = 20
+			spoil(&config)
+			if got := mustRun(t, config).Warnings; len(got) != 1 || !strings.Contains(got[0], warning) {
+				t.Errorf("got %q, want %q", got, warning)
+			}
+		})
+	}
 }
 
 func TestEachDeleteCostsOneLoadUnderAuto(t *testing.T) {

@@ -27,8 +27,11 @@ func (e Entrant) Cap() string {
 	return "no cap"
 }
 
+// Capped reports whether the entrant has a Limiter.
+func (e Entrant) Capped() bool { return e.Limiter > 0 || e.FleetCap }
+
 func (e Entrant) String() string {
-	if e.Limiter > 0 || e.FleetCap {
+	if e.Capped() {
 		return e.Strategy.String() + " + " + e.Cap()
 	}
 	return e.Strategy.String()

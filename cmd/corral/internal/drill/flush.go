@@ -10,7 +10,6 @@ import (
 // A Flush is how the callers, and the origin's other client, fared from the flush on.
 type Flush struct {
 	Requests, Answered int
-	Limit              int // of the first node's Limiter when the traffic ended, or 0
 
 	Bystander Bystander
 
@@ -27,15 +26,8 @@ type Bystander struct {
 	Usual           time.Duration // their median before the flush
 }
 
-// AnsweredShare is 1 if there were no requests.
-func (f *Flush) AnsweredShare() float64 {
-	if f.Requests == 0 {
-		return 1
-	}
-	return float64(f.Answered) / float64(f.Requests)
-}
-
 func (r *Result) summarizeFlush(requests []request, queries flushmodel.Bystander) {
+	r.Flush = &Flush{}
 	f, flushed, step := r.Flush, r.Faults[0].Start, r.Timeline.Step
 	steps := int(requests[len(requests)-1].Start/step) + 1
 	due, failed := make([]float64, steps), make([]float64, steps)

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -51,7 +52,7 @@ func openPostgres(ctx context.Context, config *Config) (*postgres, error) {
 		query: config.Query,
 		name:  "postgres://" + net.JoinHostPort(server.Host, strconv.Itoa(int(server.Port))) + "/" + server.Database,
 	}
-	if err = db.tryQuery(ctx, config.Timeout); err == nil && config.Scenario.ManyKeys {
+	if err = db.tryQuery(ctx, config.Timeout); err == nil && config.Scenario.Contended {
 		err = db.openBystander(ctx, config)
 	}
 	if err != nil {
@@ -132,44 +133,70 @@ func (p *postgres) findParameter(ctx context.Context) error {
 
 // connect fills the pool, which loses a connection with each load that is cancelled.
 func (p *postgres) connect(ctx context.Context) error {
-	size := p.pool.Stat().MaxConns()
-	for i := range size {
+	return p.withAll(ctx, func([]*pgxpool.Conn) error { return nil })
+}
+
+func (p *postgres) prime(ctx context.Context, keys int) (runs int, err error) {
+	err = p.withAll(ctx, func(conns []*pgxpool.Conn) error {
+		runs = len(conns)
+		group, ctx := errgroup.WithContext(ctx)
+		for i, conn := range conns {
+			group.Go(func() error { return runQueryOn(ctx, conn, p.query, p.args(i%keys)...) })
+		}
+		return group.Wait()
+	})
+	return runs, err
+}
+
+// withAll calls use with every connection of the pool, and first opens those that are missing.
+func (p *postgres) withAll(ctx context.Context, use func([]*pgxpool.Conn) error) error {
+	conns := make([]*pgxpool.Conn, p.pool.Stat().MaxConns())
+	for i := range conns {
 		conn, err := p.pool.Acquire(ctx)
 		if err != nil && i > 0 {
-			return fmt.Errorf("connection %d of --pool %d: %w", i+1, size, err)
+			return fmt.Errorf("connection %d of --pool %d: %w", i+1, len(conns), err)
 		} else if err != nil {
 			return err
 		}
 		defer conn.Release() // held until all are open, or the pool would hand it out again
+		conns[i] = conn
 	}
-	return nil
+	return use(conns)
 }
 
 func (p *postgres) load(ctx context.Context, keys ...int) error {
+	return runQuery(ctx, p.pool, p.query, p.args(keys...)...)
+}
+
+// args returns the query's arguments for a load of keys.
+func (p *postgres) args(keys ...int) []any {
 	if p.takesKeys {
-		return runQuery(ctx, p.pool, p.query, keys)
+		return []any{keys}
 	}
-	return runQuery(ctx, p.pool, p.query)
+	return nil
 }
 
 func (p *postgres) bystand(ctx context.Context) error {
 	return runQuery(ctx, p.bystanderPool, p.bystanderQuery)
 }
 
-// runQuery runs one statement in a read-only transaction, in one round trip. A setting of the session would not do: a
-// statement can change that, and a pooler may refuse or lose it. The rollback undoes whatever the statement has set.
 func runQuery(ctx context.Context, pool *pgxpool.Pool, query string, args ...any) error {
 	conn, err := pool.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Release()
+	return runQueryOn(ctx, conn, query, args...)
+}
 
+// runQueryOn runs one statement in a read-only transaction, in one round trip. A setting of the session would not do: a
+// statement can change that, and a pooler may refuse or lose it. The rollback undoes whatever the statement has set.
+func runQueryOn(ctx context.Context, conn *pgxpool.Conn, query string, args ...any) error {
 	var batch pgx.Batch
 	batch.Queue("begin read only")
 	batch.Queue(query, args...)
 	batch.Queue("rollback")
-	err = conn.SendBatch(ctx, &batch).Close() // reads to the end
+	err := conn.SendBatch(ctx, &batch).Close() // reads to the end
 	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
 		// The server has skipped the rollback. If this one fails too, the pool drops the connection.
 		_, _ = conn.Exec(ctx, "rollback")

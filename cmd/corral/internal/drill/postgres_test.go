@@ -81,6 +81,54 @@ func TestPostgres(t *testing.T) {
 		}
 	})
 
+	t.Run("a burst loads each key once, after a warm-up that the server counts too", func(t *testing.T) {
+		config := drill("burst", "select cardinality($1::int[]) as burst, pg_sleep(0.02)")
+		config.Strategies, config.Keys, config.FleetLoads = []corral.Strategy{corral.Auto}, 4, 2
+		config.TimeoutInLoads = 1000
+		report := mustRun(t, config)
+		if report.LoadTime < 20*ms || report.Timeout != 1000*report.LoadTime {
+			t.Errorf("the load time is %v, and the timeout %v", report.LoadTime, report.Timeout)
+		}
+		runs := 1 // the one that checks the query
+		for _, r := range report.Results {
+			want(t, r, "a load for each key", r.AnsweredShare() == 1 && (r.Loads == config.Keys || r.Batches))
+			want(t, r, "a warm-up load for each connection", r.WarmUpLoads == config.Pool)
+			runs += r.WarmUpLoads + r.Loads
+		}
+		if got := ask("select calls from pg_stat_statements where query like 'select %as burst%'"); got != runs {
+			t.Errorf("the server ran the query %d times, and the drill says %d", got, runs)
+		}
+
+		config.Query = "select 1 / (3 - ($1::int[])[1])"
+		if _, err := Run(t.Context(), config, noProgress); err == nil || !strings.Contains(err.Error(), "division by zero") {
+			t.Errorf("a query that fails for one key of the warm-up: got %v", err)
+		}
+	})
+
+	t.Run("priming runs the query on every connection", func(t *testing.T) {
+		config := drill("burst", "select 1 as primed")
+		db, err := openPostgres(t.Context(), &config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer db.close()
+		if _, err := db.prime(t.Context(), config.Keys); err != nil {
+			t.Fatal(err)
+		}
+		const countRuns = "select sum(generic_plans + custom_plans) from pg_prepared_statements where statement = $1"
+		primed := 0
+		for _, conn := range db.pool.AcquireAllIdle(t.Context()) {
+			var runs int
+			if err := conn.QueryRow(t.Context(), countRuns, config.Query).Scan(&runs); err == nil && runs > 0 {
+				primed++
+			}
+			conn.Release()
+		}
+		if primed != config.Pool {
+			t.Errorf("%d of %d connections have run the query", primed, config.Pool)
+		}
+	})
+
 	exec(t, `create table orders as select generate_series(1, 10) as id;
 		create sequence numbers;
 		create function purge() returns int language sql as 'delete from orders returning id';
@@ -162,7 +210,7 @@ func TestPostgres(t *testing.T) {
 			`role "nobody" does not exist`:      func(c *Config) { c.Origin += "&user=nobody" },
 			"connection refused":                func(c *Config) { c.Origin = "postgres://" + testserver.FreeAddr(t) },
 			"not a URL like":                    func(c *Config) { c.Origin = "postgres://ann:a/b@127.0.0.1" },
-			"--bystander-query":                 func(c *Config) { c.Scenario.ManyKeys, c.BystanderQuery = true, "selec" },
+			"--bystander-query":                 func(c *Config) { c.Scenario.Contended, c.BystanderQuery = true, "selec" },
 			"of --pool 20":                      func(c *Config) { c.Pool = 20 },
 			"longer than --timeout":             func(c *Config) { c.Query, c.Timeout = "select pg_sleep(600)", 100*ms },
 		} {

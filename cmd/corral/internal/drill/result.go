@@ -12,7 +12,8 @@ import (
 
 // A Report is all that a drill found.
 type Report struct {
-	// Config is as given, except that its URLs hold no password, and that a real origin's LoadTime is measured.
+	// Config is as given, except that its URLs hold no password, that a real origin's LoadTime is measured, and that
+	// Timeout follows from any TimeoutInLoads.
 	Config
 
 	Started    time.Time
@@ -43,6 +44,8 @@ type Result struct {
 	FailedLoads int // those cut short by the end of the trial among them
 	WarmUpLoads int // not in Loads
 
+	Limit int // of the first node's Limiter when the traffic ended, or 0
+
 	Timeline Timeline
 	Faults   []Span
 
@@ -52,7 +55,7 @@ type Result struct {
 	// Theory is set for plain XFetch, where nothing went wrong and at least one cycle was seen.
 	Theory *Theory
 
-	// Flush is set in a scenario with ManyKeys.
+	// Flush is set in a scenario that is Contended.
 	Flush *Flush
 
 	lag         time.Duration
@@ -60,11 +63,25 @@ type Result struct {
 	loadError   error // the first that the drill did not cause
 }
 
+// AnsweredShare is the share of the requests that got a value in time: from the flush on, if there was one. It is 1 if
+// there were no such requests.
+func (r *Result) AnsweredShare() float64 {
+	answered, requests := r.Requests-r.Errors, r.Requests
+	if r.Flush != nil {
+		answered, requests = r.Flush.Answered, r.Flush.Requests
+	}
+	if requests == 0 {
+		return 1
+	}
+	return float64(answered) / float64(requests)
+}
+
 // A Timeline cuts a trial into equal steps.
 type Timeline struct {
 	Step  time.Duration
 	Loads []int           // most at once during each step
 	Waits []time.Duration // the longest that a request open during each step had been open
+	Open  []int           // the requests that were open during each step
 }
 
 func (r *Result) summarize(config *Config, requests []request, loads []load) {
@@ -88,6 +105,7 @@ func (r *Result) countRequests(requests []request) {
 		latencies[i] = request.End - request.Start
 		for at := request.Start.Truncate(step); at <= request.End; at += step {
 			raise(&r.Timeline.Waits, int(at/step), min(request.End, at+step)-request.Start)
+			increment(&r.Timeline.Open, int(at/step))
 		}
 		r.lag = max(r.lag, request.lag)
 		if request.waited {
@@ -144,6 +162,12 @@ func (r *Result) countLoads(loads []load) {
 
 func causedByDrill(err error) bool {
 	return errors.Is(err, errOriginDown) || errors.Is(err, flushmodel.ErrRefused) || errors.Is(err, context.Canceled)
+}
+
+// increment adds one to the ith of counts, and adds zeros to reach it.
+func increment(counts *[]int, i int) {
+	raise(counts, i, 0)
+	(*counts)[i]++
 }
 
 // raise makes the ith of values at least v, and adds zeros to reach it.

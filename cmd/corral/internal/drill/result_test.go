@@ -41,6 +41,9 @@ func TestPercentilesAreByNearestRank(t *testing.T) {
 	if want := []time.Duration{95 * ms, 195 * ms, 200 * ms}; !slices.Equal(r.Timeline.Waits, want) {
 		t.Errorf("timeline %v, want %v", r.Timeline.Waits, want)
 	}
+	if want := []int{200, 106, 6}; !slices.Equal(r.Timeline.Open, want) {
+		t.Errorf("open requests %v, want %v", r.Timeline.Open, want)
+	}
 }
 
 func TestACycleLastsUntilALoadSucceeds(t *testing.T) {

@@ -21,11 +21,18 @@ type Scenario struct {
 	// Expires says that the fleet shares one value throughout, whose life only its TTL ends.
 	Expires bool
 
-	// Burst sends all callers at once to an absent key, rather than a steady rate to warm ones.
+	// Burst sends all callers at once to an empty cache, rather than a steady rate to a warm one.
 	Burst bool
 
-	// ManyKeys spreads the requests over keys of skewed popularity, tries limiters, and gives the origin another client.
+	// ManyKeys spreads the requests over many keys, and tries limiters. A Burst asks for each key once; a steady rate
+	// favours some.
 	ManyKeys bool
+
+	// Contended gives the origin another client, and makes the model slow down as it fills.
+	Contended bool
+
+	// adjust changes the usual defaults. It may be nil.
+	adjust func(c *Config, realOrigin bool)
 
 	// Fault names what inject does, which runs beside the traffic and returns when it did it.
 	Fault  string
@@ -44,7 +51,11 @@ var Scenarios = []Scenario{
 	},
 	{
 		Name: "flush", Purpose: "Thousands of keys go cold at once. Which cap keeps the origin up?",
-		TTL: time.Minute, ManyKeys: true, Fault: "flush", inject: flushStore,
+		TTL: time.Minute, ManyKeys: true, Contended: true, adjust: flushDefaults, Fault: "flush", inject: flushStore,
+	},
+	{
+		Name: "burst", Purpose: "A new fleet is asked for --keys at once, and the origin has room. What does each cap cost?",
+		TTL: time.Minute, Burst: true, ManyKeys: true, adjust: burstDefaults,
 	},
 	{
 		Name: "invalidate", Purpose: "A hot key is deleted again and again. Does a deleted value come back?",
@@ -66,16 +77,30 @@ func (s Scenario) Defaults(realOrigin bool) Config {
 	c := Config{
 		Scenario: s, Strategies: Strategies, TTL: s.TTL, StaleIfError: s.StaleIfError,
 		Nodes: 8, Rate: 500, Duration: 18 * time.Second, Timeout: 5 * time.Second,
-		LoadTime: 300 * time.Millisecond, Pool: 20,
+		LoadTime: 300 * time.Millisecond, Pool: 20, Keys: flushmodel.Keys,
 	}
 	if s.ManyKeys {
-		c.Strategies, c.Nodes, c.Duration = []corral.Strategy{corral.Auto}, 40, 9*time.Second
-		c.Rate, c.Timeout, c.LoadTime = flushmodel.Rate, flushmodel.Deadline, flushmodel.QueryWork
-		if !realOrigin {
-			c.Pool = 2 * flushmodel.MaxQueries
-		}
+		c.Strategies = []corral.Strategy{corral.Auto}
+	}
+	if s.adjust != nil {
+		s.adjust(&c, realOrigin)
 	}
 	return c
+}
+
+func flushDefaults(c *Config, realOrigin bool) {
+	c.Nodes, c.Duration = 40, 9*time.Second
+	c.Rate, c.Timeout, c.LoadTime = flushmodel.Rate, flushmodel.Deadline, flushmodel.QueryWork
+	if !realOrigin {
+		c.Pool = 2 * flushmodel.MaxQueries
+	}
+}
+
+func burstDefaults(c *Config, realOrigin bool) {
+	c.Keys, c.LoadTime, c.TimeoutInLoads = 400, 200*time.Millisecond, 5
+	if !realOrigin {
+		c.Pool = maxPool
+	}
 }
 
 // UnmarshalText sets s to the scenario of that name.

@@ -60,9 +60,7 @@ func (t *trial) run(ctx context.Context, stores *stores) (Result, error) {
 
 	requests, faults := t.send(ctx)
 	result := Result{Entrant: t.Entrant, WarmUpLoads: warmUpLoads, Faults: faults}
-	if t.Scenario.ManyKeys {
-		result.Flush = &Flush{Limit: t.nodes[0].Stats().Limiter.Limit}
-	}
+	result.Limit = t.nodes[0].Stats().Limiter.Limit
 
 	// The next trial must find the origin idle: loads get as long to end as the last request had.
 	idle := t.loads.close()
@@ -82,7 +80,7 @@ func (t *trial) run(ctx context.Context, stores *stores) (Result, error) {
 		return Result{}, err
 	}
 	result.summarize(t.Config, requests, t.loads.all)
-	if result.Flush != nil {
+	if t.Scenario.Contended {
 		result.summarizeFlush(requests, t.bystander)
 	}
 	return result, nil
@@ -96,7 +94,7 @@ func (t *trial) openNodes(stores *stores) error {
 		Beta:         t.Beta,
 		Jitter:       -1, // every strategy gets the same TTL, and the time of each expiry is known
 		OriginLag:    -1, // the origin changes before each Delete, and every strategy is as it was published
-		LoadTimeout:  max(30*time.Second, t.Timeout, 2*t.LoadTime),
+		LoadTimeout:  t.loadTimeout(),
 		StoreTimeout: t.StoreTimeout,
 		Logger:       slog.New(slog.DiscardHandler),
 	}
@@ -153,7 +151,10 @@ func (t *trial) warmUp(ctx context.Context) (int, error) {
 			return 0, fmt.Errorf("reading a key that was never written: %w", err)
 		}
 	}
-	if t.Scenario.Burst {
+	switch {
+	case t.Scenario.Burst && t.Scenario.ManyKeys:
+		return t.prime(ctx)
+	case t.Scenario.Burst:
 		return 0, nil
 	}
 	keys := make([]int, t.keys())
@@ -173,11 +174,22 @@ func (t *trial) warmUp(ctx context.Context) (int, error) {
 	return int(loads.Load()), err
 }
 
+// prime gives every trial an origin in the same state. Otherwise the first would pay for the first query on each
+// connection, and the caps of the later ones would seem to cost less than they do.
+func (t *trial) prime(ctx context.Context) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.loadTimeout())
+	defer cancel()
+	loads, err := t.origin.prime(ctx, t.keys())
+	if err != nil {
+		return 0, fmt.Errorf("running --query on every connection at once: %w", err)
+	}
+	return loads, nil
+}
+
 // send starts the clock and the fault, and sends each request when it is due, whatever became of the earlier ones. It
 // returns when all have been answered.
 func (t *trial) send(ctx context.Context) (requests []request, faults []Span) {
-	// A fixed seed gives every entrant the same sequence of keys.
-	nextKey := flushmodel.SkewedKeys(t.keys())
+	nextKey := t.keySource()
 	requests = make([]request, t.requests())
 	started := make(chan struct{})
 	var running sync.WaitGroup
@@ -199,7 +211,7 @@ func (t *trial) send(ctx context.Context) (requests []request, faults []Span) {
 	if inject := t.Scenario.inject; inject != nil {
 		running.Go(func() { faults = inject(ctx, t) })
 	}
-	if t.Scenario.ManyKeys {
+	if t.Scenario.Contended {
 		running.Go(func() { t.bystander = flushmodel.RunBystander(ctx, t.Duration, t.bystand) })
 	}
 	for ; next < len(requests) && t.sleepUntil(ctx, t.due(next)); next++ {

@@ -2,8 +2,6 @@ package report
 
 import (
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/corral/corral/cmd/corral/internal/drill"
 )
@@ -42,29 +40,12 @@ func flushCells(r drill.Result) []cell {
 		p50, p99 = cell{Text: "-"}, cell{Text: "-"}
 	}
 	return []cell{
-		{answered(f), f.Answered < f.Requests},
+		{answered(r), f.Answered < f.Requests},
 		{count(r.Loads), false},
 		{count(r.PeakLoads), false},
 		{count(b.Failed) + " of " + count(b.Queries), b.Failed > 0},
 		p50, p99,
 	}
-}
-
-// answered rounds down, so that 100% means every request.
-func answered(f *drill.Flush) string {
-	return fmt.Sprintf("%.1f%%", math.Floor(1000*f.AnsweredShare())/10)
-}
-
-func capInBrief(r drill.Result) string {
-	switch {
-	case r.Batches:
-		return "The fleet's cap, and the misses of different callers share queries."
-	case r.FleetCap:
-		return fmt.Sprintf("One limit for all nodes, which was %s at the end.", plural(r.Flush.Limit, "load"))
-	case r.Limiter > 0:
-		return fmt.Sprintf("Each node runs %s at once, however many nodes there are.", plural(r.Limiter, "load"))
-	}
-	return "Every cold key is loaded as soon as it is read."
 }
 
 func describeCap(r drill.Result) string {
@@ -78,34 +59,12 @@ func describeCap(r drill.Result) string {
 	case slowdown >= 1.1:
 		other = fmt.Sprintf("took %.1f times as long", slowdown)
 	}
-	name := r.String()
-	if r.Limiter == 0 && !r.FleetCap {
-		name += " with no cap"
-	}
-	return fmt.Sprintf("Under %s, %s were answered, and the other client %s.", name, answered(r.Flush), other)
+	return fmt.Sprintf("Under %s, %s were answered, and the other client %s.", nameWithCap(r), answered(r), other)
 }
 
-// flushSettings returns the lines about the caps and the other client.
-func flushSettings(r *drill.Report) []setting {
-	fleet := "found from the origin's latency"
-	if r.FleetLoads > 0 {
-		fleet = plural(r.FleetLoads, "load")
-	} else if i := slices.IndexFunc(r.Results, func(row drill.Result) bool { return row.FleetCap }); i >= 0 {
-		fleet += fmt.Sprintf(" (%s at the end)", count(r.Results[i].Flush.Limit))
-	}
-	return []setting{
-		{"Caps", fmt.Sprintf("per node, %s; for the fleet, %s", plural(r.Limiter, "load"), fleet)},
-		{"Other", fmt.Sprintf("a client that queries the origin ten times a second, in %s before the flush",
-			latency(r.Results[0].Flush.Bystander.Usual))},
-	}
-}
-
-type jsonCap struct {
-	Cap       string        `json:"cap"` // none, node or fleet
-	Batches   bool          `json:"batches"`
-	Limit     int           `json:"limit,omitempty"`
-	Answered  float64       `json:"answered"`
-	Bystander jsonBystander `json:"bystander"`
+func bystanderSetting(r *drill.Report) setting {
+	return setting{"Other", fmt.Sprintf("a client that queries the origin ten times a second, in %s before the flush",
+		latency(r.Results[0].Flush.Bystander.Usual))}
 }
 
 type jsonBystander struct {
@@ -116,19 +75,6 @@ type jsonBystander struct {
 	Usual   float64 `json:"usual_ms"`
 }
 
-func capToJSON(r drill.Result) *jsonCap {
-	if r.Flush == nil {
-		return nil
-	}
-	b := r.Flush.Bystander
-	out := &jsonCap{
-		Cap: "none", Batches: r.Batches, Limit: r.Flush.Limit, Answered: r.Flush.AnsweredShare(),
-		Bystander: jsonBystander{b.Queries, b.Failed, milliseconds(b.P50), milliseconds(b.P99), milliseconds(b.Usual)},
-	}
-	if r.FleetCap {
-		out.Cap = "fleet"
-	} else if r.Limiter > 0 {
-		out.Cap = "node"
-	}
-	return out
+func bystanderToJSON(b drill.Bystander) *jsonBystander {
+	return &jsonBystander{b.Queries, b.Failed, milliseconds(b.P50), milliseconds(b.P99), milliseconds(b.Usual)}
 }

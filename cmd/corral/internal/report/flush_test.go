@@ -23,9 +23,9 @@ func sampleFlush(t *testing.T) *drill.Report {
 		e.Strategy = corral.Auto
 		r.Results = append(r.Results, drill.Result{
 			Entrant: e, Requests: 18_000, Loads: 2000, PeakLoads: peak, Faults: []drill.Span{{Start: 3000 * ms, End: 3000 * ms}},
-			Timeline: drill.Timeline{Step: 3 * time.Second, Loads: []int{0, peak, peak}},
+			Limit: peak, Timeline: drill.Timeline{Step: 3 * time.Second, Loads: []int{0, peak, peak}},
 			Flush: &drill.Flush{
-				Requests: 12_000, Answered: answered, Limit: peak, Unanswered: []float64{0, 0.5, 0.1},
+				Requests: 12_000, Answered: answered, Unanswered: []float64{0, 0.5, 0.1},
 				Bystander:      drill.Bystander{Queries: 60, Failed: failed, P50: p50, P99: 2 * p50, Usual: 10 * ms},
 				BystanderWaits: []time.Duration{10 * ms, p50, p50},
 			},

@@ -83,7 +83,11 @@ func JSON(w io.Writer, r *drill.Report) error {
 		Warnings: r.Warnings,
 	}
 	for _, result := range r.Results {
-		out.Results = append(out.Results, resultToJSON(result))
+		row := resultToJSON(result)
+		if r.Scenario.ManyKeys {
+			row.jsonCap = capToJSON(result)
+		}
+		out.Results = append(out.Results, row)
 	}
 	return writeJSON(w, out)
 }
@@ -105,14 +109,15 @@ func settingsToJSON(r *drill.Report) jsonSettings {
 		s.Origin = "model"
 	}
 	if r.Scenario.Burst {
-		s.Callers = r.Callers
+		s.Callers = r.Results[0].Requests
 	} else {
 		s.Rate, s.Duration = r.Rate, milliseconds(r.Duration)
 	}
 	if r.Scenario.ManyKeys {
-		if s.Keys, s.FleetLoads = r.Keys, r.FleetLoads; r.Origin == "" {
-			s.Cores = r.Cores
-		}
+		s.Keys, s.FleetLoads = r.Keys, r.FleetLoads
+	}
+	if r.Scenario.Contended && r.Origin == "" {
+		s.Cores = r.Cores
 	}
 	return s
 }
@@ -123,7 +128,6 @@ func resultToJSON(r drill.Result) jsonResult {
 		Loads: r.Loads, PeakLoads: r.PeakLoads, FailedLoads: r.FailedLoads, WarmUpLoads: r.WarmUpLoads,
 		Waited: r.Waited, Stale: r.Stale, Errors: r.Errors,
 		P50: milliseconds(r.P50), P99: milliseconds(r.P99), Max: milliseconds(r.Max),
-		jsonCap: capToJSON(r),
 	}
 	if t := r.Theory; t != nil {
 		row.XFetch = &jsonTheory{t.Cycles, t.Applies, figuresToJSON(t.Predicted), figuresToJSON(t.Measured)}

@@ -23,8 +23,11 @@ type layout struct {
 }
 
 func layoutOf(r *drill.Report) layout {
-	if r.Results[0].Flush != nil {
+	switch {
+	case r.Results[0].Flush != nil:
 		return flushLayout
+	case r.Scenario.ManyKeys:
+		return burstLayout
 	}
 	brief := func(row drill.Result) string { return strategyInBrief[row.Strategy] }
 	return layout{"strategy", columns, cells, measures, brief, verdict}

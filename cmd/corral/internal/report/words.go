@@ -22,6 +22,8 @@ type setting struct{ Name, Value string }
 func settings(r *drill.Report) []setting {
 	traffic := fmt.Sprintf("%s a second on one key for %s", plural(r.Rate, "request"), duration(r.Duration))
 	switch {
+	case r.Scenario.Burst && r.Scenario.ManyKeys:
+		traffic = plural(r.Keys, "caller") + " at once, each on an absent key of its own"
 	case r.Scenario.Burst:
 		traffic = plural(r.Callers, "caller") + " at once on an absent key"
 	case r.Scenario.ManyKeys:
@@ -36,29 +38,35 @@ func settings(r *drill.Report) []setting {
 		fleet += fmt.Sprintf(", stale if error %s (not under lock)", duration(r.StaleIfError))
 	}
 
-	origin := fmt.Sprintf("a model of a database: %s a query, %s at a time, the rest queue",
-		duration(r.LoadTime), count(r.Pool))
-	if r.Scenario.ManyKeys {
-		origin = fmt.Sprintf("a model of a database: %s, %s a query, slower as it fills, full at %s queries",
-			plural(r.Cores, "core"), duration(r.LoadTime), count(min(r.Pool, flushmodel.MaxQueries)))
-	}
-	if r.Origin != "" {
-		origin = fmt.Sprintf("%s, %s, %s for the query on its own",
-			r.Origin, plural(r.Pool, "connection"), duration(r.LoadTime))
-	}
-
 	all := []setting{
 		{"Traffic", fmt.Sprintf("%s, with a timeout of %s", traffic, duration(r.Timeout))},
 		{"Fleet", fleet},
-		{"Origin", origin},
+		{"Origin", describeOrigin(r)},
+	}
+	if r.Scenario.ManyKeys {
+		all = append(all, capsSetting(r))
 	}
 	if r.Results[0].Flush != nil {
-		all = append(all, flushSettings(r)...)
+		all = append(all, bystanderSetting(r))
 	}
 	if faults := r.Results[0].Faults; len(faults) > 0 {
 		all = append(all, setting{"Fault", r.Scenario.Fault + " " + when(faults)})
 	}
 	return all
+}
+
+func describeOrigin(r *drill.Report) string {
+	loadTime := duration(r.LoadTime)
+	switch {
+	case r.Origin != "":
+		return fmt.Sprintf("%s, %s, %s for the query on its own", r.Origin, plural(r.Pool, "connection"), loadTime)
+	case r.Scenario.Contended:
+		return fmt.Sprintf("a model of a database: %s, %s a query, slower as it fills, full at %s queries",
+			plural(r.Cores, "core"), loadTime, count(min(r.Pool, flushmodel.MaxQueries)))
+	case r.Scenario.ManyKeys && r.Pool >= r.Keys:
+		return fmt.Sprintf("a model of a database: %s a query, with room for all of them at once", loadTime)
+	}
+	return fmt.Sprintf("a model of a database: %s a query, %s at a time, the rest queue", loadTime, count(r.Pool))
 }
 
 func when(spans []drill.Span) string {
