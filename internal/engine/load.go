@@ -62,12 +62,12 @@ func (n *Node) load(loads []keyLoad, takeStamp stamper, slot *limit.Slot, queued
 	batch.takeClaims = n.keepLeases(batch)
 	batch.head, batch.headErr = takeStamp()
 	batch.stampedAt = n.clock.Now()
-	batch.deadline = time.Now().Add(n.cfg.LoadTimeout)
 	if err := slot.Confirm(n.ctx); err != nil {
 		slot.Release(limit.Outcome{})
 		n.giveUpClaims(batch, n.limiterError(err))
 		return
 	}
+	batch.deadline = time.Now().Add(n.cfg.LoadTimeout)
 	if !n.gathers(loads[0].flight.loader) {
 		n.settle(n.callLoader(batch, loads, slot, queued))
 		return

@@ -46,8 +46,9 @@ func (c *Class) Stats() Stats {
 	return Stats{Limit: c.pool.source.limit(), Running: c.running, Queued: c.queued}
 }
 
-// HardCap reports whether a loader keeps its slot until it returns, however late that is.
-func (c *Class) HardCap() bool { return c.limiter.fixed > 0 }
+// HardCap reports whether loaders that never return could take all the slots. A limit that is found stops counting them,
+// and one past MaxSlots stands for no cap.
+func (c *Class) HardCap() bool { return c.limiter.fixed > 0 && c.limiter.fixed <= MaxSlots }
 
 func (c *Class) observe(took time.Duration) {
 	if c.mean == 0 {

@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"testing"
@@ -31,5 +32,22 @@ func BenchmarkRankingAgain(b *testing.B) {
 				demands[i%keys].Join(deadline, nil).Leave()
 			}
 		})
+	}
+}
+
+func TestTheQueueHasABound(t *testing.T) {
+	l := New(Config{Loads: 1})
+	defer l.Close()
+	class := l.NewClass("", time.Hour)
+	l.update(func(now time.Time) {
+		for range 1 + maxQueued {
+			class.pool.add(now, class.NewRequest())
+		}
+	})
+	if _, _, err := class.NewRequest().Acquire(t.Context()); !errors.Is(err, ErrFull) {
+		t.Errorf("one request too many gave error %v, want ErrFull", err)
+	}
+	if stats := l.Stats(); stats.Running != 1 || stats.Queued != maxQueued {
+		t.Errorf("the limiter's state is %+v", stats)
 	}
 }

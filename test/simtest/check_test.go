@@ -316,7 +316,7 @@ func (s *sim) mayFail(c *call) bool {
 	case errors.Is(err, corral.ErrStore):
 		return s.plan.RequireStore && c.node.wire.failed(0, c.end.at) > 1
 	case errors.Is(err, corral.ErrOverloaded):
-		return s.plan.Limiter != ""
+		return s.plan.Loads > 0
 	}
 	return slices.ContainsFunc(c.keys, func(key int) bool { return s.failedBy(key, c.end.at) })
 }
