@@ -44,7 +44,7 @@
 //  7. A failing origin is retried once at once, and then with a back-off that the fleet shares.
 //  8. Without its store, a node carries on alone.
 //  9. Memory, goroutines, queues and what is left in the store are bounded.
-//  10. The fleet runs no more loads at once than its fleet limiter allows.
+//  10. A fixed limit is a hard cap for the fleet. A found limit holds an origin back only when it shows distress.
 //  11. In a Group, promise 4 reaches every value that was built from the key, to any depth.
 //
 // docs/promises.md gives the exceptions to each.

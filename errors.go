@@ -21,8 +21,8 @@ var (
 	// this node, and otherwise names the process whose log has it.
 	ErrBackoff = engine.ErrBackoff
 
-	// ErrOverloaded means that the load was not made, because the Limiter had no slot for it and its queue was full
-	// or too slow. It starts no back-off.
+	// ErrOverloaded means that the load was not made, because the Limiter had no slot for it within LoadTimeout, or
+	// its queue was full. It starts no back-off.
 	ErrOverloaded = engine.ErrOverloaded
 
 	// ErrStore means that the store could not be reached, or would not make a write. Reads return it only under

@@ -17,13 +17,14 @@ import (
 // together. Share one among the caches that read the same origin. [NewLimiter] caps one process, and [NewFleetLimiter]
 // all of them together.
 //
-// Each call of a loader takes one slot, until it returns. While it waits for loads that are nested in it, through its
-// context, its slot serves one of them at a time; the others need their own.
+// Each call of a loader takes one slot. Loads that are nested in it, through its context, never wait for that slot.
+//
+// A fixed limit is a hard cap for all the caches together, and a loader keeps its slot until it returns. A found limit is
+// for each cache, and holds loads back only when the origin shows distress. A load that is long overdue stops counting.
 //
 // Slots go first to loads whose callers can still be answered before their deadlines, and to refreshes of busy keys.
 // Then come loads that will probably end too late, other refreshes, and last the loads whose callers have all left.
-// The queue of a process has 64 places for each slot of the limit, and 256 at least. When it is full, the load that is
-// last in that order fails with [ErrOverloaded], as does one that has waited for LoadTimeout.
+// A load that has waited for LoadTimeout fails with [ErrOverloaded], as does the last in that order when 65,536 wait.
 type Limiter struct {
 	slots *limit.Limiter // nil if the Limiter is of no use, which New reports
 }
@@ -37,8 +38,8 @@ type LimiterOptions struct {
 	Store store.Store
 
 	// Loads is the most calls of loaders that run at once in the fleet. Processes that disagree on it keep to the
-	// largest. With 0 the limit is found: it starts at 3, grows while loads queue and the origin keeps its speed, and
-	// shrinks when the origin slows down or begins to fail. It stays between 2 and 4,096.
+	// largest. With 0 a limit is found for each cache: it starts at 32, triples in each load's time while loads queue and
+	// the origin keeps its speed, and is cut when the origin slows down or begins to fail.
 	Loads int
 
 	// PerSecond is the most calls of loaders that begin in any second in the fleet, plus one. They are spaced evenly,
@@ -54,7 +55,7 @@ type LimiterOptions struct {
 
 // LimiterStats is a snapshot of a [Limiter].
 type LimiterStats struct {
-	Limit   int // the fleet's, as this process last saw it
+	Limit   int // the fleet's, as this process last saw it; if it is found, the sum of the caches'
 	Running int // slots that this process's loads are using
 	Queued  int // loads of this process that wait for a slot
 }
@@ -72,8 +73,8 @@ func NewLimiter(loads int) *Limiter {
 // NewFleetLimiter returns a limiter that is shared by all processes that give the same Name and Store, however many
 // there are. It does no I/O, and neither does the limiter while it has no loads. Close it after its caches.
 //
-// The slots of a process that dies are free within 5 s. A process that cannot reach the store goes on with the slots
-// that it held, and with one if it held none.
+// The slots of a process that dies are free within 5 s. A process that cannot reach the store finds a limit for itself,
+// or keeps its share of a fixed one: Loads divided by the processes that it last knew of, and 1 at least.
 func NewFleetLimiter(o LimiterOptions) (*Limiter, error) {
 	if err := o.check(); err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ type Stats struct {
 
 	LoadErrors     uint64 // loads that failed; in a batch that was split, only the keys that failed in the end
 	LoadsSaved     uint64 // reads that would have loaded, but shared a load or went on while one ran
-	LoadsShed      uint64 // loads not made because the Limiter's queue was full
+	LoadsShed      uint64 // loads not made because the Limiter had no slot for them
 	RefusedCommits uint64 // results dropped because the key was invalidated, or the lease lost, during the load
 	NotKept        uint64 // results that the store did not get, because of their Policy, their size or its lack of room
 	Backoffs       uint64 // reads that did not load because the fleet was backing off
@@ -38,7 +38,8 @@ type Stats struct {
 	OwedInvalidations int  // invalidations that failed and are being retried
 	Entries           int  // about how many keys this node holds
 
-	// Limiter has the Limiter's Limit, and this cache's part of its Running and Queued. It is zero without one.
+	// Limiter has the Limit that holds for this cache, and its part of the Limiter's Running and Queued. It is zero
+	// without one.
 	Limiter LimiterStats
 }
 

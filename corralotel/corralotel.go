@@ -22,7 +22,7 @@
 //	corral.entries             up-down    keys held in this process
 //	corral.loads.running       up-down    slots of the Limiter that the cache's loads are using
 //	corral.loads.queued        up-down    calls of a loader that wait for a slot
-//	corral.loads.limit         gauge      most loads that the cache's Limiter runs at once, if it has one
+//	corral.loads.limit         gauge      the cache's found limit, or its Limiter's fixed one, if it has one
 //	corral.load.batch_size     histogram  keys in one call of a loader
 //	corral.queue.duration      histogram  seconds that one call of a loader had waited for a slot
 //	corral.load.duration       histogram  seconds in one call of a loader, by cause and failed
