@@ -15,16 +15,19 @@ type batch struct {
 	request *limit.Request     // nil without a Limiter
 	cancel  context.CancelFunc // takes the request out of the Limiter's queue
 	reload  bool               // it counts in batches.reloads
-	stuck   <-chan struct{}    // what it waits for before it asks for a slot, or nil; see stuck.go
+	full    chan struct{}      // for Options.LoadMany
+	batchKind
+}
 
-	// For Options.LoadMany.
-	maxKeys int
-	full    chan struct{}
+// A batchKind is what the flights of a batch must have in common.
+type batchKind struct {
+	maxKeys int             // 0 but for Options.LoadMany
+	stuck   <-chan struct{} // what it waits for before it asks for a slot, or nil; see stuck.go
 }
 
 // batches is what a node knows of its batches. It is guarded by the node's mutex.
 type batches struct {
-	open     map[int]*batch        // those that have room, by the most keys that they take
+	open     map[batchKind]*batch  // those of Options.LoadMany that have room
 	reloads  int                   // see outage.go
 	checking bool                  // checkQueued is running
 	stuck    map[any]chan struct{} // see stuck.go
@@ -40,19 +43,17 @@ func (n *Node) batchUp(flights []*flight) (started []*batch) {
 	defer n.mu.Unlock()
 	for _, f := range flights {
 		var b *batch
-		var maxKeys int
-		stuck := n.batches.stuck[f.key.user]
-		if n.gathers(f.loader) && stuck == nil {
-			maxKeys = n.maxKeysWith(f)
-			b = n.batches.open[maxKeys]
+		kind := batchKind{stuck: n.batches.stuck[f.key.user]}
+		if n.gathers(f.loader) {
+			kind.maxKeys = n.maxKeysWith(f)
+			b = n.batches.open[kind]
 		} else if f.loader != n.ownLoader {
-			if i := slices.IndexFunc(started, func(b *batch) bool { return b.stuck == stuck }); i >= 0 {
+			if i := slices.IndexFunc(started, func(b *batch) bool { return b.batchKind == kind }); i >= 0 {
 				b = started[i]
 			}
 		}
 		if b == nil {
-			b = n.newBatch(maxKeys)
-			b.stuck = stuck
+			b = n.newBatch(kind)
 			started = append(started, b)
 		}
 		f.moveTo(queued)
@@ -61,22 +62,22 @@ func (n *Node) batchUp(flights []*flight) (started []*batch) {
 		if b.request != nil {
 			b.request.Add(&f.demand)
 		}
-		if len(b.flights) == maxKeys {
-			delete(n.batches.open, maxKeys)
+		if len(b.flights) == kind.maxKeys {
+			delete(n.batches.open, kind)
 			close(b.full)
 		}
 	}
 	return started
 }
 
-func (n *Node) newBatch(maxKeys int) *batch {
-	b := &batch{maxKeys: maxKeys}
+func (n *Node) newBatch(kind batchKind) *batch {
+	b := &batch{batchKind: kind}
 	if n.class != nil {
 		b.request = n.class.NewRequest()
 	}
-	if maxKeys > 0 {
+	if kind.maxKeys > 0 {
 		b.full = make(chan struct{})
-		n.batches.open[maxKeys] = b
+		n.batches.open[kind] = b
 	}
 	return b
 }
@@ -101,8 +102,8 @@ func (b *batch) flightEnded() {
 func (n *Node) closeBatch(b *batch) []*flight {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.batches.open[b.maxKeys] == b {
-		delete(n.batches.open, b.maxKeys)
+	if n.batches.open[b.batchKind] == b {
+		delete(n.batches.open, b.batchKind)
 	}
 	flights := slices.DeleteFunc(b.flights, func(f *flight) bool { return f.state == done })
 	for _, f := range flights {

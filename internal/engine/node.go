@@ -89,7 +89,7 @@ func New(cfg Config) *Node {
 		hugeReads:   newTurns(maxHugeReads),
 		blindReads:  newTurns(firstBlindReads),
 		flights:     map[any][]*flight{},
-		batches:     batches{open: map[int]*batch{}},
+		batches:     batches{open: map[batchKind]*batch{}},
 		splits:      splits{badKeys: map[any]struct{}{}},
 		ownFailures: map[any]ownFailure{},
 	}
@@ -161,6 +161,7 @@ func (n *Node) Close() (err error) {
 func (n *Node) useStore() {
 	n.ns.Start()
 	n.recorder.Used()
+	n.class.Used()
 }
 
 // Closed reports whether Close has been called.

@@ -3,6 +3,7 @@ package limit
 import (
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/record"
@@ -14,7 +15,7 @@ const (
 	minListed, maxListed = 10 * time.Second, 5 * time.Minute
 	maxListings          = 1024
 
-	// A process that has loads reads the census this often for each process in it, since its size grows with them.
+	// A process that is in use reads the census this often for each process in it, since its size grows with them.
 	recountEach = 250 * time.Millisecond
 	minRecount  = time.Second
 )
@@ -25,45 +26,47 @@ type census struct {
 	l         *Limiter
 	processes int // as last seen, and 1 at least
 
-	counting  bool
-	nextCount time.Time
-	listed    bool // this process has been
-	alarm     alarm
+	due     atomic.Bool // the next use reads the record; it is read without the limiter's mutex too
+	counted bool        // the record has been read
+	alarm   alarm
 }
 
 // refresh reads the record, if that is due, and renews this process's listings.
-func (c *census) refresh(now time.Time) {
-	k := c.l.link
-	if k == nil || c.counting || now.Before(c.nextCount) {
+func (c *census) refresh() {
+	if c.l.closed || !c.due.Swap(false) {
 		return
 	}
-	c.counting = true
-	caches, first := c.caches(), !c.listed
-	life := min(max(2*now.Sub(c.l.epoch), minListed), maxListed)
+	k, caches := c.l.link, c.caches()
+	life := min(max(2*time.Since(c.l.epoch), minListed), maxListed)
 	k.spawn(func() func(time.Time) {
 		var seen record.Census
-		var due, written bool
-		value, err := k.read(k.ctx, k.names.Census)
-		if err == nil {
-			_, written, err = k.write(k.ctx, k.names.Census, value, contendedMost, func(current []byte) (store.Swap, bool) {
-				seen, due = c.renew(record.ParseCensus(current), caches, life)
-				return store.Swap{Value: seen.Marshal(), TTL: lasting}, due
+		if value, err := k.read(k.ctx, k.names.Census); err == nil {
+			// If the write fails, the count stands all the same, and the next refresh tries again.
+			_, _, _ = k.write(k.ctx, k.names.Census, value, contendedMost, func(current []byte) (store.Swap, bool) {
+				var renewed bool
+				seen, renewed = c.renew(record.ParseCensus(current), caches, life)
+				return store.Swap{Value: seen.Marshal(), TTL: lasting}, renewed
 			})
 		}
-		return func(now time.Time) {
-			c.counting = false
-			c.listed = c.listed || written
-			if len(seen.Processes) > 0 {
-				c.processes = len(seen.Processes)
-			}
-			c.nextCount = now.Add(max(minRecount, time.Duration(c.processes)*recountEach))
-			if first && err == nil {
-				// Processes often start together, and may then be quiet for long.
-				c.nextCount = now.Add(minRecount)
-				c.alarm.set(c.l, c.nextCount, c.refresh)
-			}
-		}
+		return func(now time.Time) { c.saw(now, len(seen.Processes)) }
 	})
+}
+
+// saw takes a count, which is 0 if the store failed.
+func (c *census) saw(now time.Time, processes int) {
+	first := !c.counted && processes > 0
+	if processes > 0 {
+		c.processes, c.counted = processes, true
+	}
+	if first { // processes often start together, and may then be quiet for long
+		c.alarm.set(c.l, now.Add(minRecount), func(time.Time) {
+			c.due.Store(true)
+			c.refresh()
+		})
+		return
+	}
+	wait := max(minRecount, time.Duration(c.processes)*recountEach)
+	c.alarm.set(c.l, now.Add(wait), func(time.Time) { c.due.Store(true) })
 }
 
 // caches returns the names of the caches that have a found limit.

@@ -11,8 +11,9 @@ import (
 
 const (
 	// slotTTL is how long the store keeps a slot that is not renewed. Memcached may add a second.
-	slotTTL    = 3 * time.Second
-	renewEvery = time.Second
+	slotTTL      = 3 * time.Second
+	renewEvery   = time.Second
+	retryRenewal = 250 * time.Millisecond
 	// trustedFor is how long after its last renewal was sent a slot may be given to a new load.
 	trustedFor = slotTTL - 500*time.Millisecond
 
@@ -125,15 +126,22 @@ func (f *fleetSlots) took(c *claim, sent, now time.Time, won bool, err error) {
 
 // keep renews the slot until it is released or lost. It returns the records as they were last seen.
 func (f *fleetSlots) keep(c *claim, records slotRecords) slotRecords {
-	for {
+	for wait := renewEvery; ; {
 		select {
 		case <-c.done:
 			return records
-		case <-time.After(renewEvery):
+		case <-time.After(wait):
 		}
 		sent := time.Now()
 		current, won, err := f.writeSlot(c.number, records)
 		records = current
+		// After an eviction, a process that loses at the guard is in the slot's own record for a moment. One that stays
+		// there is of a release that has no guards.
+		if err == nil && !won && wait == renewEvery && records.holder(f.node) == f.node {
+			wait = retryRenewal
+			continue
+		}
+		wait = renewEvery
 		f.l.update(func(time.Time) {
 			if err != nil {
 				f.failed(err)

@@ -36,6 +36,20 @@ func (c *Class) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.classes = slices.DeleteFunc(l.classes, func(other *Class) bool { return other == c })
+	if c.pool != l.shared {
+		c.pool.source.close()
+	}
+}
+
+// Used says that the class's cache is in use, though it may make no loads. A process that may have to keep to its share
+// of a hard limit must be counted before it has any. Used is cheap, and does nothing for a nil Class.
+func (c *Class) Used() {
+	if c == nil {
+		return
+	}
+	if l := c.limiter; l.census.due.Load() && (l.fixed > 0 || l.pace.perSecond > 0) {
+		l.update(func(time.Time) { l.census.refresh() })
+	}
 }
 
 // Stats returns the limit that holds for the class, and its part of the other figures.

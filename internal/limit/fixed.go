@@ -91,6 +91,8 @@ func (f *fleetSlots) changed(now time.Time) {
 	f.schedulePoll(now)
 }
 
+func (f *fleetSlots) close() { f.nextPoll.stop() }
+
 // failed takes note of a call to the store that failed. The process goes on alone until a poll finds the store well.
 func (f *fleetSlots) failed(err error) {
 	if !f.alone {

@@ -26,7 +26,7 @@ type found struct {
 
 	calls    map[*Slot]*call // that are running, and count
 	resting  int             // slots that are kept empty after failures
-	patience time.Duration   // of the last call's callers
+	deadline time.Duration   // how long the last call's callers would wait
 	window   window
 	member   member
 }
@@ -39,7 +39,7 @@ type call struct {
 }
 
 func newFound(c *Class) *found {
-	f := &found{class: c, pool: c.pool, calls: map[*Slot]*call{}, patience: c.loadTimeout}
+	f := &found{class: c, pool: c.pool, calls: map[*Slot]*call{}, deadline: c.loadTimeout}
 	f.window.at = time.Now()
 	f.member = member{found: f, l: c.limiter, node: record.NewID()}
 	return f
@@ -47,25 +47,32 @@ func newFound(c *Class) *found {
 
 func (f *found) limit() int {
 	if !f.member.heard {
-		return max(search.FirstLimit, f.window.slots())
+		return max(search.FirstLimit, f.expected())
 	}
 	return max(int(math.Round(f.member.record.Search.Limit)), f.expected())
 }
 
 // expected is how many loads this process may run.
 func (f *found) expected() int {
-	if f.member.held() {
+	switch {
+	case f.member.held():
 		return f.member.grant.Slots
-	}
-	if mutant.Without(mutant.OpenLimit) {
+	case mutant.Without(mutant.OpenLimit):
 		return 1
+	case f.member.heard:
+		return max(f.member.grant.Slots, f.window.slots())
 	}
-	return max(f.member.grant.Slots, f.window.slots())
+	return f.window.usual()
 }
 
+func (f *found) used() int { return f.pool.running + f.resting }
+
 // spare does not count loads that wait against a nested one, which may be what they wait for.
-func (f *found) spare(_ time.Time, nested bool) bool {
-	used := f.pool.running + f.resting
+func (f *found) spare(now time.Time, nested bool) bool {
+	if !f.member.joined {
+		f.window.age(now)
+	}
+	used := f.used()
 	if nested {
 		used -= f.pool.waiting
 	}
@@ -80,6 +87,8 @@ func (f *found) blocked(now time.Time) bool {
 
 func (f *found) changed(now time.Time) { f.member.changed(now) }
 
+func (f *found) close() { f.member.close() }
+
 func (f *found) freed(now time.Time) {
 	if f.pool.queue.len() == 0 { // or else the dispatch that follows sees to it
 		f.changed(now)
@@ -87,19 +96,16 @@ func (f *found) freed(now time.Time) {
 }
 
 func (f *found) began(now time.Time, s *Slot) {
-	if !f.member.joined {
-		f.window.age(now)
-	}
 	if f.window.since.IsZero() {
 		f.window.since = now
 	}
 	c := &call{first: !search.Known(f.window.baseline)}
 	c.usual = c.first || !f.member.joined
 	if !s.followUp {
-		c.round = f.member.enrol()
+		c.round = f.member.began(now)
 	}
 	f.calls[s] = c
-	f.patience = s.patience
+	f.deadline = s.deadline
 }
 
 func (f *found) ended(now time.Time, s *Slot, o Outcome) {
@@ -132,7 +138,7 @@ func (f *found) learn(now time.Time, s *Slot, c *call, tally record.Tally) {
 		return
 	}
 	if f.pool.queue.len() > 0 && tally.Timed > 0 {
-		timely := guess(s.patience)
+		timely := search.Guess(s.deadline)
 		if !c.first && w.baseline.Timed > 0 {
 			timely = search.Timely(w.baseline, s.keys)
 		}
@@ -152,7 +158,7 @@ func (f *found) learn(now time.Time, s *Slot, c *call, tally record.Tally) {
 func (f *found) rest(took time.Duration) {
 	usual := f.class.mean
 	if usual == 0 {
-		usual = min(guess(f.patience), minExchange)
+		usual = min(search.Guess(f.deadline), minExchange)
 	}
 	d := usual - took
 	if f.member.record.Search.Rounds > 0 {
@@ -165,13 +171,10 @@ func (f *found) rest(took time.Duration) {
 	time.AfterFunc(d, func() { f.class.limiter.update(func(time.Time) { f.resting-- }) })
 }
 
-// guess is the most that a load is taken to need before any has been timed, if its callers wait so long.
-func guess(patience time.Duration) time.Duration { return patience / 4 }
-
 // overdueAfter is how long a call can take before it is judged without waiting for its end.
 func (f *found) overdueAfter(s *Slot) time.Duration {
 	if f.class.mean == 0 {
-		return max(minOverdue, s.patience/2)
+		return max(minOverdue, s.deadline)
 	}
 	return max(minOverdue, 4*f.class.mean)
 }

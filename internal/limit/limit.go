@@ -68,7 +68,8 @@ func New(c Config) *Limiter {
 	l := &Limiter{fixed: c.Loads, epoch: time.Now()}
 	l.pace = pace{l: l, perSecond: c.PerSecond}
 	l.pause = pause{l: l}
-	l.census = census{l: l, processes: 1}
+	l.census.l, l.census.processes = l, 1
+	l.census.due.Store(c.Store != nil)
 	if c.Store != nil {
 		l.link = newLink(l, c)
 	}
@@ -87,25 +88,33 @@ func New(c Config) *Limiter {
 func (l *Limiter) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	stats := Stats{Limit: l.fixed, Running: l.running, Queued: l.queued}
-	if l.fixed == 0 {
-		for _, c := range l.classes {
-			stats.Limit += c.pool.source.limit()
-		}
+	stats := Stats{Running: l.running, Queued: l.queued}
+	for _, p := range l.pools() {
+		stats.Limit += p.source.limit()
 	}
 	return stats
 }
 
+// pools returns the one of a fixed limit, or those of the classes that are open.
+func (l *Limiter) pools() (pools []*pool) {
+	if l.shared != nil {
+		return []*pool{l.shared}
+	}
+	for _, c := range l.classes {
+		pools = append(pools, c.pool)
+	}
+	return pools
+}
+
 // Close fails the requests that are queued, and all later ones. Running loads keep their slots until they end.
 func (l *Limiter) Close() {
-	l.update(func(now time.Time) {
+	l.update(func(time.Time) {
+		for _, p := range l.pools() {
+			p.source.close()
+		}
 		l.closed = true
 		l.pace.alarm.stop()
 		l.census.alarm.stop()
-		l.refuseAll(ErrClosed)
-		for _, c := range l.classes {
-			c.pool.source.changed(now)
-		}
 	})
 	if l.link != nil {
 		l.link.close()
@@ -125,7 +134,7 @@ func (l *Limiter) update(change func(now time.Time)) {
 func (l *Limiter) dispatch(now time.Time) {
 	if l.queued > 0 && !l.closed {
 		l.pause.refresh(now)
-		l.census.refresh(now)
+		l.census.refresh()
 	}
 	switch paused := l.pause.check(now); {
 	case l.closed:
@@ -133,7 +142,7 @@ func (l *Limiter) dispatch(now time.Time) {
 	case paused == nil:
 		for l.grantNext(now) {
 		}
-	case l.pause.known(now):
+	case !l.pause.awaitsRead(now):
 		l.refuseAll(paused)
 	}
 
@@ -189,7 +198,7 @@ func (a *alarm) set(l *Limiter, at time.Time, change func(now time.Time)) {
 	a.at = at
 	a.timer = time.AfterFunc(time.Until(at), func() {
 		l.update(func(now time.Time) {
-			if a.at.Equal(at) {
+			if a.at.Equal(at) && !l.closed {
 				a.at = time.Time{}
 				change(now)
 			}

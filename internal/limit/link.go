@@ -66,14 +66,6 @@ func (k *link) delay() time.Duration {
 	return time.Millisecond + 2*k.latency
 }
 
-// patience is how long a load waits for the answer to a call that it can do without.
-func (k *link) patience() time.Duration {
-	if k.latency == 0 {
-		return k.timeout
-	}
-	return min(50*time.Millisecond+4*k.latency, k.timeout)
-}
-
 // timed takes note of a call to the store that took one round trip.
 func (k *link) timed(took time.Duration) {
 	if k.latency == 0 {

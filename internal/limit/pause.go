@@ -112,16 +112,16 @@ func (p *pause) check(now time.Time) error {
 	return nil
 }
 
-// known reports whether there is no read to wait for.
-func (p *pause) known(now time.Time) bool {
-	return p.reading == nil || p.failing || now.Before(p.freshUntil)
+// awaitsRead reports whether what this process knows is out of date, and a read that is under way will mend that.
+func (p *pause) awaitsRead(now time.Time) bool {
+	return p.reading != nil && !p.failing && !now.Before(p.freshUntil)
 }
 
 // confirm is check, after any read that is needed. The caller does not hold the limiter's mutex.
 func (p *pause) confirm(ctx context.Context) error {
 	p.l.mu.Lock()
 	defer p.l.mu.Unlock()
-	if read := p.reading; !p.known(time.Now()) {
+	if read := p.reading; p.awaitsRead(time.Now()) {
 		p.l.mu.Unlock()
 		select {
 		case <-read.done:
@@ -139,7 +139,7 @@ func (p *pause) refresh(sent time.Time) {
 	if k == nil || p.reading != nil || sent.Before(p.nextRead) {
 		return
 	}
-	p.reading = &pauseRead{done: make(chan struct{}), awaited: sent.Add(k.patience())}
+	p.reading = &pauseRead{done: make(chan struct{}), awaited: sent.Add(k.timeout)}
 	k.spawn(func() func(time.Time) {
 		value, err := k.read(k.ctx, k.names.Pause)
 		return func(now time.Time) {

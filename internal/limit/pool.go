@@ -31,6 +31,8 @@ type source interface {
 	freed(now time.Time)
 	// changed is called when requests have come or gone, or slots have.
 	changed(now time.Time)
+	// close is called when no more requests will be granted.
+	close()
 }
 
 func (p *pool) add(now time.Time, r *Request) {
@@ -62,7 +64,7 @@ func (p *pool) next(now time.Time) (r *Request, lender *Slot) {
 func (p *pool) ready() int { return min(p.queue.len(), p.source.expected()) }
 
 func (p *pool) grant(now time.Time, r *Request, lender *Slot, start start) {
-	s := &Slot{class: r.class, lender: lender, start: start, granted: now, patience: r.patience()}
+	s := &Slot{class: r.class, lender: lender, start: start, granted: now, deadline: r.deadline()}
 	if lender != nil {
 		lender.lent = true
 	} else {
@@ -106,3 +108,4 @@ func (ownSlots) began(time.Time, *Slot)          {}
 func (ownSlots) ended(time.Time, *Slot, Outcome) {}
 func (ownSlots) freed(time.Time)                 {}
 func (ownSlots) changed(time.Time)               {}
+func (ownSlots) close()                          {}

@@ -58,8 +58,8 @@ func (r *Request) lender() *Slot {
 	return nil
 }
 
-// patience returns how long the request's callers were prepared to wait.
-func (r *Request) patience() time.Duration {
+// deadline returns how long the request's callers would wait.
+func (r *Request) deadline() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.need.timed == 0 {

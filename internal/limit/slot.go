@@ -19,7 +19,7 @@ type Slot struct {
 	lender   *Slot // nil unless it is borrowed
 	start    start
 	granted  time.Time
-	patience time.Duration // how long its callers were prepared to wait
+	deadline time.Duration // how long its callers would wait
 
 	// Guarded by the limiter's mutex.
 	counted        bool // against the limit
@@ -118,8 +118,15 @@ func (s *Slot) Next(ctx context.Context) (*Slot, error) {
 	request := s.class.NewRequest()
 	request.Add(&demand)
 	next, _, err := request.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := next.Confirm(ctx); err != nil {
+		next.Release(Outcome{})
+		return nil, err
+	}
 	next.locked(func(*Limiter, time.Time) { next.followUp = true })
-	return next, err
+	return next, nil
 }
 
 // The caller holds the limiter's mutex for the rest, but for addWaits.

@@ -36,8 +36,8 @@ func (r slotRecords) holder(self uint64) uint64 {
 	return slot
 }
 
-// writeSlot puts this process in each of a slot's records, unless another is there. It has the slot if it is now in both,
-// or was still in one.
+// writeSlot puts this process in each of a slot's records, unless another is there. It has the slot if it
+// is now in both, or has stayed in the slot's own.
 func (f *fleetSlots) writeSlot(number int, known slotRecords) (_ slotRecords, won bool, err error) {
 	var wrote, kept [2]bool
 	current, err := f.updateSlot(number, known, func(i int, holder uint64) (store.Swap, bool) {
@@ -49,7 +49,7 @@ func (f *fleetSlots) writeSlot(number int, known slotRecords) (_ slotRecords, wo
 		guard := record.Guard{Node: f.node, Renewed: time.Now().UnixNano()}
 		return store.Swap{Value: guard.Marshal(), TTL: lasting, Urgent: kept[i]}, wrote[i]
 	})
-	return current, err == nil && (wrote[0] && wrote[1] || kept[0] || kept[1]), err
+	return current, err == nil && wrote[0] && (wrote[1] || kept[0]), err
 }
 
 // giveBack removes those of a slot's records that are this process's. If that fails, they are soon out of date.

@@ -36,6 +36,9 @@ func (w *window) history(now time.Time) record.Tally {
 
 func (w *window) slots() int { return max(int(math.Ceil(w.size-0.01)), 1) }
 
+// usual is slots with room for chance, by which a few loads overlap more often than many do.
+func (w *window) usual() int { return max(int(math.Ceil(w.size+min(math.Sqrt(w.size), 1)-0.01)), 1) }
+
 // age forgets some of the past. It is not called under pressure, which is no measure of what is usual.
 func (w *window) age(now time.Time) {
 	passed := now.Sub(w.at).Seconds()
@@ -60,5 +63,24 @@ func (w *window) probe(timely bool, running int) {
 		w.size = max(w.size, float64(running)) + 2
 	} else {
 		w.size = max(w.size-1, 0)
+	}
+}
+
+// follow takes in what the fleet's search has found.
+func (w *window) follow(s record.Search) {
+	if s.Held {
+		w.size = 0
+	}
+	if s.Rounds > 0 || s.Baseline.Calls > w.baseline.Calls {
+		w.baseline = s.Baseline.AtMost(search.MaxBaseline)
+	}
+}
+
+// resume is for when the pressure is over. The most loads that ran at once are usual for a while, if the origin took
+// them well.
+func (w *window) resume(now time.Time, s record.Search, peak int) {
+	w.at = now
+	if !s.Held {
+		w.size = max(w.size, float64(peak))
 	}
 }

@@ -57,7 +57,7 @@ type Tally struct {
 // A Share is one process's part in a found limit.
 type Share struct {
 	Node    uint64
-	Age     time.Duration // from its last report to Found.Written
+	Left    time.Duration // for how long after Found.Written it stands
 	Slots   int           // that it may use, or is using
 	Running int
 	Demand  int // loads that run or queue
@@ -106,7 +106,7 @@ func (t *Tally) fields(c *coder) {
 
 func (s *Share) fields(c *coder) {
 	number(c, &s.Node)
-	number(c, &s.Age)
+	number(c, &s.Left)
 	number(c, &s.Slots)
 	number(c, &s.Running)
 	number(c, &s.Demand)

@@ -199,5 +199,6 @@ func float(c *coder, f *float64) {
 	bits := math.Float64bits(*f)
 	if number(c, &bits); c.reading {
 		*f = math.Float64frombits(bits)
+		c.short = c.short || math.IsNaN(*f) || math.IsInf(*f, 0) // it would spread to all that is computed from it
 	}
 }

@@ -26,7 +26,7 @@ func goldenLimiter() map[string]any {
 				Trial: Trial{Excess: 0.5, AtOnce: 30, Others: 7, Waits: 1},
 			},
 			Round: Round{Began: 15e17, Loads: tally, Overdue: 1, AtOnce: 800, Weight: 41},
-			Nodes: []Share{{Node: 11, Age: time.Second, Slots: 3, Running: 2, Demand: 50, Open: 1}, {Node: 13}},
+			Nodes: []Share{{Node: 11, Left: time.Second, Slots: 3, Running: 2, Demand: 50, Open: 1}, {Node: 13}},
 		},
 	}
 }

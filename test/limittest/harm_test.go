@@ -43,12 +43,15 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 		{"another member fails half its loads", anotherMemberFails, 0},
 		{"a member fails half its loads", aMemberFailsHalf, 0},
 		{"a source is in a back-off", aSourceBacksOff, 0},
+		{"one process after another", oneProcessAfterAnother, 0},
+		{"a first start with loads of 600 ms in 1 s", aFirstStart(60, 600*ms), 0.95},
 		{"the origin becomes five times slower", theOriginSlows(5), 0.96},
 		{"a flush shifts the mix to slow keys", theMixShifts, 0.90},
 	}
 	for _, nodes := range []int{1, 8, 40} {
 		for _, load := range []time.Duration{200 * ms, time.Second, 3 * time.Second} {
-			cases = append(cases, healthyCase{fmt.Sprintf("a burst on %d nodes, loads of %v", nodes, load), coldBurst(nodes, load, 5), 0})
+			name := fmt.Sprintf("a burst on %d nodes, loads of %v", nodes, load)
+			cases = append(cases, healthyCase{name, coldBurst(nodes, load, 5), 0})
 		}
 	}
 	for _, c := range cases {
@@ -145,6 +148,22 @@ func shortLivedProcesses(w *world) {
 	}
 }
 
+func oneProcessAfterAnother(w *world) {
+	for range 10 {
+		groups := w.processes(1)
+		w.burst(w.members(groups, options{Load: sleeping(600 * ms)}), 30, time.Second)
+		w.reads.Wait()
+		must(w, groups[0].Close())
+	}
+}
+
+func aFirstStart(perSecond float64, load time.Duration) func(*world) {
+	return func(w *world) {
+		caches := w.members(w.processes(4), options{Load: sleeping(load)})
+		w.send(stream{caches: caches, perSecond: perSecond}, 10*time.Second)
+	}
+}
+
 // loadersCallAnotherService has the loaders of pages read a member in another process, with none of their context.
 func loadersCallAnotherService(member string) func(*world) {
 	return func(w *world) {
@@ -231,7 +250,8 @@ func anotherMemberFails(w *world) {
 }
 
 func aMemberFailsHalf(w *world) {
-	w.send(stream{caches: w.members(w.processes(4), options{Load: failingHalf(w, 100*ms)}), perSecond: 500}, 10*time.Second)
+	caches := w.members(w.processes(4), options{Load: failingHalf(w, 100*ms)})
+	w.send(stream{caches: caches, perSecond: 500}, 10*time.Second)
 }
 
 // aSourceBacksOff has half of all pages read a key that is in a back-off, and fail with it.
@@ -256,7 +276,8 @@ func theOriginSlows(times int) func(*world) {
 	return func(w *world) {
 		var load atomic.Int64
 		load.Store(int64(40 * ms))
-		caches := w.members(w.processes(8), options{Load: taking(func(int) time.Duration { return time.Duration(load.Load()) })})
+		timeOf := func(int) time.Duration { return time.Duration(load.Load()) }
+		caches := w.members(w.processes(8), options{Load: taking(timeOf)})
 		s := stream{caches: caches, perSecond: 500}
 		w.warmUp(s, 6*time.Second)
 		load.Store(int64(times) * int64(40*ms))

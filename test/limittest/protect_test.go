@@ -102,7 +102,8 @@ func (f foundFlush) run(w *world, warm bool) (flushmodel.Bystander, int) {
 	}
 	if warm {
 		usual := float64(min(cores, flushmodel.Cores)) / flushmodel.QueryWork.Seconds() / 4
-		w.warmUp(stream{caches: slices.Concat(members...), perSecond: usual, key: func() int { return -newKey() }}, 15*time.Second)
+		otherKey := func() int { return -newKey() }
+		w.warmUp(stream{caches: slices.Concat(members...), perSecond: usual, key: otherKey}, 15*time.Second)
 		w.server.flushes.Add(1)
 	}
 

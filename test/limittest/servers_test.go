@@ -202,6 +202,7 @@ func (d deployment) theCapSurvivesALossOfAllData(t *testing.T) {
 func TestTheCapHoldsOnARedisThatEvictsByTTL(t *testing.T) {
 	server := testserver.Redis(t, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-ttl", "--maxmemory-samples", "64")
 	var all flushmodel.Gauge
+	hundredsEvicted := regexp.MustCompile(`evicted_keys:\d{3}`)
 	junk := strings.Repeat("x", 100_000)
 	for _, n := range single(server).fleet(t, rand.Text(), 8) {
 		keepBusy(t, n, 4, sleeping(100*time.Millisecond, &all))
@@ -210,7 +211,7 @@ func TestTheCapHoldsOnARedisThatEvictsByTTL(t *testing.T) {
 		for range 10 {
 			server.Do("SET", rand.Text(), junk, "EX", 7200)
 		}
-		return all.Total() >= 40 && regexp.MustCompile(`evicted_keys:\d{3}`).MatchString(fmt.Sprint(server.Do("INFO", "stats")))
+		return all.Total() >= 40 && hundredsEvicted.MatchString(fmt.Sprint(server.Do("INFO", "stats")))
 	})
 	wantPeak(t, "while Redis evicts", all.TakePeak(), slots, slots)
 }

@@ -9,9 +9,6 @@ import (
 )
 
 const (
-	// Silence is how long a process keeps its slots without a report.
-	Silence = 3 * time.Second
-
 	// opensAfter is how long a limit stays held while nobody wants more than it allows.
 	opensAfter = 5 * time.Second
 	// After startsOverAfter without a report the search starts again, from what it has shown. After forgetsAfter it starts
@@ -31,7 +28,8 @@ type Report struct {
 	Running int // slots in use
 	Waiting int // of them, for other loads
 	Queued  int
-	Leaving bool // it needs no part of the limit any more
+	Lasts   time.Duration // how long this stands without another report
+	Leaving bool          // it needs no part of the limit any more
 
 	Round   int64        // when the round that the next three belong to began
 	Ended   record.Tally // since the last report
@@ -39,7 +37,7 @@ type Report struct {
 	Open    int
 
 	Baseline record.Tally  // of its loads without pressure, in its first report
-	Guess    time.Duration // the most that a load is taken to need, if there is no baseline
+	Deadline time.Duration // how long its callers wait
 	First    float64       // the first limit
 	Starting int           // how many of its other caches are in their first round, and so share the first limit
 	Unseen   bool          // the record is this process's own, though there are other processes
@@ -66,7 +64,7 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 	}
 
 	self := &f.Nodes[i]
-	self.Age, self.Demand = 0, r.Running+r.Queued
+	self.Left, self.Demand = r.Lasts, r.Running+r.Queued
 	if r.Round == f.Round.Began {
 		self.Open = r.Open
 		f.Round.Loads = f.Round.Loads.Plus(r.Ended)
@@ -76,7 +74,8 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 		f.Round.Weight += weight
 	}
 	// A low limit is passed now and then by chance, which is no cause to hold it on an origin that is calm.
-	if demand, limit := Total(f).Demand, limitOf(f.Search, r); demand > 2*limit || demand > limit && f.Search.Calm < calmRounds {
+	demand, limit := Total(f).Demand, limitOf(f.Search, r)
+	if demand > 2*limit || demand > limit && f.Search.Calm < calmRounds {
 		f.Needed = now
 	}
 	if f.Search.Held && time.Duration(now-f.Needed) > opensAfter {
@@ -110,7 +109,7 @@ func At(f record.Found, now int64, first float64) record.Found {
 	}
 	nodes := make([]record.Share, 0, len(f.Nodes)+1)
 	for _, n := range f.Nodes {
-		if n.Age += passed; n.Age <= Silence {
+		if n.Left -= passed; n.Left >= 0 {
 			nodes = append(nodes, n)
 		}
 	}
@@ -166,9 +165,10 @@ func judge(f record.Found, r Report) record.Found {
 	if f.Search.Held {
 		atOnce = min(atOnce, max(math.Round(f.Search.Limit), 1))
 	}
+	limit := limitOf(f.Search, r)
 	f.Search = next(f.Search, round{
 		loads: loads, overdue: f.Round.Overdue, atOnce: atOnce, others: float64(r.Others), unseen: r.Unseen,
-		pressed: all.Demand > max(limitOf(f.Search, r), all.Running), first: r.First, guess: r.Guess,
+		pressed: all.Demand > max(limit, all.Running), swamped: all.Demand > 6*limit, first: r.First, deadline: r.Deadline,
 	})
 	f.Round = record.Round{Began: max(f.Written, f.Round.Began+1)}
 	for i := range f.Nodes {

@@ -22,7 +22,7 @@ func using(node uint64, slots, demand int) record.Share {
 
 func TestANodesPartOfTheLimit(t *testing.T) {
 	silent := using(2, 16, 100)
-	silent.Age = Silence + 1
+	silent.Left = -1
 	for _, c := range []struct {
 		name            string
 		before          record.Found

@@ -38,9 +38,13 @@ type round struct {
 	unseen  bool    // other processes are searching too, each for itself
 	pressed bool    // the limit is holding loads up
 
-	first float64       // the least that an open limit is
-	guess time.Duration // the most that a load is taken to need, if there is no baseline
+	swamped bool // and many times as many as it allows
+
+	first    float64       // the least that an open limit is
+	deadline time.Duration // how long callers wait
 }
+
+func (r round) mostlyOverdue() bool { return r.overdue >= r.loads.Calls/2 }
 
 // next returns the search after one more round.
 func next(s record.Search, r round) record.Search {
@@ -73,7 +77,7 @@ func next(s record.Search, r round) record.Search {
 		s.Limit, s.Proven = r.first, 0 // what the origin has shown before no longer holds
 	case !urgent && r.others == 0:
 		s.Trial = trial
-	case r.overdue >= r.loads.Calls/2: // too slow to measure
+	case r.mostlyOverdue(): // too slow to measure
 		s = cut(s, r, deepestCut)
 	case onTrial:
 		s = cut(s, r, min(max(math.Exp(-c.excess), 0.25), 0.5))
@@ -88,11 +92,16 @@ func next(s record.Search, r round) record.Search {
 	return s
 }
 
-// firstBaseline takes the first round for the baseline, but without its failures, and as no slower than the guess.
+// Guess is the most that a load is likely to need on an origin that is not full, if its callers wait so long.
+func Guess(deadline time.Duration) time.Duration { return deadline / 4 }
+
+// firstBaseline takes the first round for the baseline, but without its failures. Its times are taken as they are if
+// callers were answered and a higher limit can serve the rest. Otherwise it is the more costly mistake to raise the
+// limit, so they are taken to be no more than the guess.
 func firstBaseline(r round) record.Tally {
 	b := r.loads
 	b.Failed = 0
-	if shift := logOf(r.guess) - meanTime(b); shift < 0 {
+	if shift := logOf(Guess(r.deadline)) - meanTime(b); shift < 0 && (r.swamped || r.mostlyOverdue()) {
 		b.TimeTime += shift * (2*b.Time + shift*b.Timed)
 		b.TimeSize += shift * b.Size
 		b.Time += shift * b.Timed

@@ -34,11 +34,15 @@ func TestOneStepOfTheSearch(t *testing.T) {
 	type search = record.Search
 	usual, ln := calls(32, 40*ms, 0), math.Log
 	open := search{Limit: 32, Baseline: usual}
-	held := func(limit float64, calm int) search { return search{Limit: limit, Held: true, Calm: calm, Baseline: usual} }
+	held := func(limit float64, calm int) search {
+		return search{Limit: limit, Held: true, Calm: calm, Baseline: usual}
+	}
 	onTrial := func(limit float64, trial record.Trial) search {
 		return search{Limit: limit, Held: true, Baseline: usual, Trial: trial}
 	}
-	pressed := func(atOnce float64, loads record.Tally) round { return round{loads: loads, atOnce: atOnce, pressed: true} }
+	pressed := func(atOnce float64, loads record.Tally) round {
+		return round{loads: loads, atOnce: atOnce, pressed: true}
+	}
 	byTheKey := func(keys int) time.Duration { return time.Duration(keys) * 10 * ms }
 	flat := func(d time.Duration) func(int) time.Duration { return func(int) time.Duration { return d } }
 
@@ -53,7 +57,11 @@ func TestOneStepOfTheSearch(t *testing.T) {
 		onTrial  bool
 	}{
 		{"the first round is the baseline", search{Limit: 32}, pressed(32, calls(32, 200*ms, 0)), 96, false, 200 * ms, false},
-		{"but not if it is over the guess", search{Limit: 32}, pressed(32, calls(32, 500*ms, 0)), 8, true, 250 * ms, true},
+		{"also if it is over the guess", search{Limit: 32}, pressed(32, calls(32, 500*ms, 0)), 96, false, 500 * ms, false},
+		{
+			"unless the limit is swamped", search{Limit: 32},
+			round{loads: calls(32, 500*ms, 0), atOnce: 32, pressed: true, swamped: true}, 8, true, 250 * ms, true,
+		},
 		{"and its failures are not usual", search{Limit: 32}, pressed(32, calls(16, 40*ms, 16)), 8, true, 40 * ms, true},
 
 		{"open and calm: it triples", open, pressed(32, usual), 96, false, 40 * ms, false},
@@ -64,7 +72,7 @@ func TestOneStepOfTheSearch(t *testing.T) {
 		{"open and failing: it is held", open, pressed(32, calls(8, 40*ms, 24)), 6.4, true, 40 * ms, true},
 		{"a cut leaves a tenth", open, pressed(100, calls(32, 4*time.Second, 0)), 10, true, 40 * ms, true},
 		{"and one load", held(1, 0), pressed(1, calls(8, 80*ms, 0)), 1, true, 40 * ms, true},
-		{"slow, with few loads and no queue", open, round{loads: calls(32, 400*ms, 0), atOnce: 20}, 32, false, 40 * ms, false},
+		{"slow, few and not queueing", open, round{loads: calls(32, 400*ms, 0), atOnce: 20}, 32, false, 40 * ms, false},
 		{"slow, with many", open, round{loads: calls(32, 160*ms, 0), atOnce: 100}, 20, true, 40 * ms, true},
 		{
 			"too slow to measure", open, round{loads: calls(32, 500*ms, 0), overdue: 16, atOnce: 50, pressed: true},
@@ -111,7 +119,7 @@ func TestOneStepOfTheSearch(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			c.round.first, c.round.guess = FirstLimit, 250*ms-noise
+			c.round.first, c.round.deadline = FirstLimit, 4*(250*ms-noise)
 			got := next(c.before, c.round)
 			if math.Abs(got.Limit-c.limit) > 0.1 || got.Held != c.held || (got.Trial.AtOnce > 0) != c.onTrial {
 				t.Errorf("got a limit of %.1f, held %v, with trial %+v; want %.1f, held %v, with a trial %v",

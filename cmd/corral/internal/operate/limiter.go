@@ -25,7 +25,7 @@ const slotsPerRead = 256
 // A Limiter is how a fleet limiter stood in the store. Queues are in the processes, and show in their metrics.
 type Limiter struct {
 	Name      string       `json:"limiter"`
-	Limit     int          `json:"limit"` // the sum of the caches', if it is found; 0 if the store has lost the record of it
+	Limit     int          `json:"limit"` // if it is found, the sum of the caches'; 0 if the store has lost it
 	Found     bool         `json:"limit_is_found"`
 	Processes int          `json:"processes"` // that have lately loaded
 	Held      int          `json:"slots_held"`
@@ -94,7 +94,9 @@ func InspectLimiter(ctx context.Context, s store.Store, name string, timeout tim
 	return l, nil
 }
 
-func (l *Limiter) readCaches(ctx context.Context, fleet *Fleet, names record.LimiterNames, caches []record.Listing) error {
+func (l *Limiter) readCaches(
+	ctx context.Context, fleet *Fleet, names record.LimiterNames, caches []record.Listing,
+) error {
 	if !l.Found || len(caches) == 0 {
 		return nil
 	}
