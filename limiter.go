@@ -19,8 +19,9 @@ import (
 //
 // Each call of a loader takes one slot. Loads that are nested in it, through its context, never wait for that slot.
 //
-// A fixed limit is a hard cap for all the caches together, and a loader keeps its slot until it returns. A found limit is
-// for each cache, and holds loads back only when the origin shows distress. A load that is long overdue stops counting.
+// A fixed limit is a hard cap for all the caches together, and a loader keeps its slot until it returns. A found limit
+// is for each cache, and holds loads back only when the origin shows distress. A load that is long overdue stops
+// counting.
 //
 // Slots go first to loads whose callers can still be answered before their deadlines, and to refreshes of busy keys.
 // Then come loads that will probably end too late, other refreshes, and last the loads whose callers have all left.
@@ -71,7 +72,7 @@ func NewLimiter(loads int) *Limiter {
 }
 
 // NewFleetLimiter returns a limiter that is shared by all processes that give the same Name and Store, however many
-// there are. It does no I/O, and neither does the limiter while it has no loads. Close it after its caches.
+// there are. It does no I/O, and neither does the limiter while its caches are idle. Close it after its caches.
 //
 // The slots of a process that dies are free within 5 s. A process that cannot reach the store finds a limit for itself,
 // or keeps its share of a fixed one: Loads divided by the processes that it last knew of, and 1 at least.

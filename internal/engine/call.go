@@ -123,8 +123,8 @@ func (n *Node) callWithDeadline(ctx context.Context, l *runningLoader, loads []k
 	}
 }
 
-// outcomeOf tells the Limiter what a call that has returned says of the origin. A key that failed because a source did, or
-// because the origin was not asked, says nothing.
+// outcomeOf tells the Limiter what a call that has returned says of the origin. A key that failed because a source did,
+// or because the origin was not asked, says nothing.
 func (n *Node) outcomeOf(r *callResult, result LoadResult, timedOut bool) (o limit.Outcome) {
 	if timedOut {
 		return limit.Outcome{TimedOut: true}

@@ -161,6 +161,26 @@ func TestUnderAFixedLimitAKeyWaitsForItsLastLoader(t *testing.T) {
 	})
 }
 
+func TestKeysThatWaitedForTheirLastLoaderAreLoadedTogether(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		var calls atomic.Int64
+		load := func(_ context.Context, keys []string) (map[string]string, error) {
+			if calls.Add(1) == 1 {
+				time.Sleep(15 * time.Second)
+			}
+			return map[string]string{keys[0]: ""}, nil
+		}
+		c := r.Node(rig.Options{Limiter: corral.NewLimiter(8), LoadTimeout: 10 * time.Second, LoadMany: load})
+		keys := strings.Fields("a b c d e f")
+		_, err := c.GetMany(r.Context(), keys, nil)
+		r.WantErr(err, context.DeadlineExceeded)
+		rig.Pass(3 * time.Second)
+		_, err = c.GetMany(r.Context(), keys, nil)
+		r.OK(err)
+		rig.Equal(r.T, "calls", calls.Load(), 2)
+	})
+}
+
 func TestUnderAFoundLimitALoaderThatIgnoresItsContextKeepsNoSlot(t *testing.T) {
 	rig.Everywhere(t, func(r rig.Rig) {
 		release, limiter := make(chan struct{}), newLimiter(r, corral.LimiterOptions{})

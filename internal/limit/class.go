@@ -60,8 +60,8 @@ func (c *Class) Stats() Stats {
 	return Stats{Limit: c.pool.source.limit(), Running: c.running, Queued: c.queued}
 }
 
-// HardCap reports whether loaders that never return could take all the slots. A limit that is found stops counting them,
-// and one past MaxSlots stands for no cap.
+// HardCap reports whether loaders that never return could take all the slots. A limit that is found stops counting
+// them, and one past MaxSlots stands for no cap.
 func (c *Class) HardCap() bool { return c.limiter.fixed > 0 && c.limiter.fixed <= MaxSlots }
 
 func (c *Class) observe(took time.Duration) {

@@ -15,9 +15,9 @@ const MaxSlots = 1 << 16
 // fleetSlots is the source of a fixed limit that has a store.
 //
 // Each slot is a numbered record that one process holds at a time, like a lease. A process runs no more loads than it
-// holds slots, and that alone keeps the cap (claim.go, slotrecords.go). The rest is for fairness and speed: a process that
-// finds no free slot becomes the waiter of one that is held (waiter.go), and while it has a queue it reads the records
-// that concern it (poll.go).
+// holds slots, and that alone keeps the cap (claim.go, slotrecords.go). The rest is for fairness and speed: a process
+// that finds no free slot becomes the waiter of one that is held (waiter.go), and while it has a queue it reads the
+// records that concern it (poll.go).
 type fleetSlots struct {
 	*link
 	pool *pool

@@ -67,6 +67,19 @@ func (f *found) expected() int {
 
 func (f *found) used() int { return f.pool.running + f.resting }
 
+// keys counts those of the loads that run or queue.
+func (f *found) keys() (n int) {
+	for s := range f.calls {
+		n += s.keys
+	}
+	for _, r := range f.pool.queue.requests {
+		r.mu.Lock()
+		n += r.need.keys
+		r.mu.Unlock()
+	}
+	return n
+}
+
 // spare does not count loads that wait against a nested one, which may be what they wait for.
 func (f *found) spare(now time.Time, nested bool) bool {
 	if !f.member.joined {
@@ -142,7 +155,7 @@ func (f *found) learn(now time.Time, s *Slot, c *call, tally record.Tally) {
 		if !c.first && w.baseline.Timed > 0 {
 			timely = search.Timely(w.baseline, s.keys)
 		}
-		w.probe(s.ownTime(now) <= timely, f.pool.running)
+		w.probe(s.ownTime(now) <= timely, f.member.grant.Slots)
 	}
 	if !f.member.joined {
 		w.age(now)
@@ -153,8 +166,8 @@ func (f *found) learn(now time.Time, s *Slot, c *call, tally record.Tally) {
 	}
 }
 
-// rest keeps a failed call's slot empty for the rest of the usual time, so that an origin which refuses loads quickly is
-// not handed the whole queue. Failures that are usual earn less of that.
+// rest keeps a failed call's slot empty for the rest of the usual time, so that an origin which refuses loads quickly
+// is not handed the whole queue. Failures that are usual earn less of that.
 func (f *found) rest(took time.Duration) {
 	usual := f.class.mean
 	if usual == 0 {

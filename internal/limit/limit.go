@@ -1,9 +1,9 @@
 // Package limit caps how many loads run at once, in one process or in a fleet.
 //
 // A [Request] waits in a queue until there is a [Slot] for it. Its place there depends on its [Demand]s: who wants its
-// keys, and by when. Slots come from a pool (pool.go). Under a fixed limit all caches share one, whose slots are records
-// in the store (fixed.go). Under a found limit each cache has its own (found.go). The pause (pause.go) and the cap on
-// starts in a second (pace.go) hold for all pools.
+// keys, and by when. Slots come from a pool (pool.go). Under a fixed limit all caches share one, whose slots are
+// records in the store (fixed.go). Under a found limit each cache has its own (found.go). The pause (pause.go) and the
+// cap on starts in a second (pace.go) hold for all pools.
 //
 // One mutex, the Limiter's, guards all of this. It is never held across I/O, and the package calls no code of its user.
 package limit

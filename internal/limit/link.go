@@ -20,8 +20,8 @@ const (
 	enoughTries = 8
 )
 
-// A link is a limiter's way to its store. Calls are made by jobs: goroutines that take the limiter's mutex to act on the
-// answer.
+// A link is a limiter's way to its store. Calls are made by jobs: goroutines that take the limiter's mutex to act on
+// the answer.
 type link struct {
 	l       *Limiter
 	store   store.Store

@@ -129,6 +129,9 @@ func (m *member) report(now time.Time) search.Report {
 		Round: m.sample.round, Ended: m.sample.ended, Overdue: m.sample.overdue, Open: m.sample.open,
 		Deadline: f.deadline, First: search.FirstLimit,
 	}
+	if m.wroteAt.IsZero() || m.record.Search.Rounds == 0 {
+		r.Keys = f.keys()
+	}
 	if m.wroteAt.IsZero() {
 		r.Baseline = f.window.history(now)
 	}

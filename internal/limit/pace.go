@@ -81,8 +81,8 @@ func (p *pace) dropMissed(now time.Time) {
 	p.starts = slices.DeleteFunc(p.starts, func(s start) bool { return now.After(s.until) })
 }
 
-// take returns a start that is due. If there is none, the limiter dispatches again when there is. So many loads are ready
-// to begin.
+// take returns a start that is due. If there is none, the limiter dispatches again when there is. So many loads are
+// ready to begin.
 func (p *pace) take(now time.Time, ready int) (s start, ok bool) {
 	if p.perSecond == 0 {
 		return s, true
@@ -98,8 +98,8 @@ func (p *pace) take(now time.Time, ready int) (s start, ok bool) {
 	return s, true
 }
 
-// reserveEarly asks for starts if there are none. That can be before there are slots to go with them, so that the two take
-// one round trip together.
+// reserveEarly asks for starts if there are none. That can be before there are slots to go with them, so that the two
+// take one round trip together.
 func (p *pace) reserveEarly(now time.Time, ready int) {
 	if p.dropMissed(now); p.perSecond == 0 || len(p.starts) > 0 {
 		return

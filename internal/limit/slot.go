@@ -12,8 +12,8 @@ type Outcome struct {
 	TimedOut bool // the call outlasted its LoadTimeout
 }
 
-// A Slot is the right to one call of a loader. Under a fixed limit, a call that waits for nested loads lends its slot to
-// one of them at a time. The methods of a nil Slot do nothing.
+// A Slot is the right to one call of a loader. Under a fixed limit, a call that waits for nested loads lends its slot
+// to one of them at a time. The methods of a nil Slot do nothing.
 type Slot struct {
 	class    *Class
 	lender   *Slot // nil unless it is borrowed

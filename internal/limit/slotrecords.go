@@ -14,9 +14,9 @@ import (
 
 // slotRecords is what the two records of a slot hold. A process must write both to take the slot.
 //
-// The slot's own expires by the store's clock, which frees the slots of a process that has died. That short TTL also makes
-// it the first record that a full store evicts. The guard is lasting, and keeps the slot taken then. It goes by the
-// processes' clocks, so it is ignored if they disagree.
+// The slot's own expires by the store's clock, which frees the slots of a process that has died. That short TTL also
+// makes it the first record that a full store evicts. The guard is lasting, and keeps the slot taken then. It goes by
+// the processes' clocks, so it is ignored if they disagree.
 type slotRecords struct{ slot, guard []byte }
 
 // holders returns the process that each record names, or 0.

@@ -58,11 +58,11 @@ func (w *window) earn(s *Slot, held time.Duration) {
 
 // probe takes note of a load that ended while others queued. The window triples in one load's time if the origin keeps
 // its speed, which is sooner than a large fleet can agree on that.
-func (w *window) probe(timely bool, running int) {
+func (w *window) probe(timely bool, granted int) {
 	if timely {
-		w.size = max(w.size, float64(running)) + 2
+		w.size = max(w.size, float64(granted), 1) + 2
 	} else {
-		w.size = max(w.size-1, 0)
+		w.size = max(w.size-4, 0)
 	}
 }
 

@@ -22,6 +22,7 @@ type Search struct {
 	Proven   float64 // the most loads at once that the origin has run at full speed, since it was last held
 	Baseline Tally
 	Doubted  bool // the baseline is from loads under pressure, so the origin may be faster
+	Halved   bool // the last step halved the limit, to see whether it is
 	Trial    Trial
 }
 
@@ -61,6 +62,7 @@ type Share struct {
 	Slots   int           // that it may use, or is using
 	Running int
 	Demand  int // loads that run or queue
+	Keys    int // that those are for, until the first round is over
 	Open    int // loads of the round that are running, and not overdue
 }
 
@@ -92,6 +94,7 @@ func (s *Search) fields(c *coder) {
 	float(c, &s.Proven)
 	s.Baseline.fields(c)
 	flag(c, &s.Doubted)
+	flag(c, &s.Halved)
 	float(c, &s.Trial.Excess)
 	float(c, &s.Trial.AtOnce)
 	float(c, &s.Trial.Others)
@@ -110,6 +113,7 @@ func (s *Share) fields(c *coder) {
 	number(c, &s.Slots)
 	number(c, &s.Running)
 	number(c, &s.Demand)
+	number(c, &s.Keys)
 	number(c, &s.Open)
 }
 

@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/json"
+	"math"
 	"os"
 	"reflect"
 	"testing"
@@ -22,11 +23,11 @@ func goldenLimiter() map[string]any {
 		n.Found("a/b"): Found{
 			Written: 2e18, Needed: 1e18,
 			Search: Search{
-				Limit: 21.5, Held: true, Rounds: 9, Calm: -4, Proven: 12, Baseline: tally, Doubted: true,
+				Limit: 21.5, Held: true, Rounds: 9, Calm: -4, Proven: 12, Baseline: tally, Doubted: true, Halved: true,
 				Trial: Trial{Excess: 0.5, AtOnce: 30, Others: 7, Waits: 1},
 			},
 			Round: Round{Began: 15e17, Loads: tally, Overdue: 1, AtOnce: 800, Weight: 41},
-			Nodes: []Share{{Node: 11, Left: time.Second, Slots: 3, Running: 2, Demand: 50, Open: 1}, {Node: 13}},
+			Nodes: []Share{{Node: 11, Left: time.Second, Slots: 3, Running: 2, Demand: 50, Keys: 70, Open: 1}, {Node: 13}},
 		},
 	}
 }
@@ -56,6 +57,14 @@ func TestALimitersStoredRecordsStillOpen(t *testing.T) {
 			if !reflect.DeepEqual(got, []any{want}) {
 				t.Errorf("%s opens as %+v, want %+v", key, got, want)
 			}
+		}
+	}
+}
+
+func TestAFoundLimitThatIsNotANumberCountsAsNone(t *testing.T) {
+	for _, limit := range []float64{math.NaN(), math.Inf(1)} {
+		if got := ParseFound(Found{Written: 1, Search: Search{Limit: limit}}.Marshal()); got.Written != 0 {
+			t.Errorf("a limit of %v opens as %+v", limit, got)
 		}
 	}
 }

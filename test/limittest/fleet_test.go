@@ -11,7 +11,9 @@ import (
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/flushmodel"
+	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/testserver"
+	"github.com/corral/corral/store"
 )
 
 const loadTime = 40 * time.Millisecond
@@ -200,6 +202,39 @@ func TestANodeWithoutTheStoreKeepsItsShareAndItsSlotsGoToOthers(t *testing.T) {
 	}
 }
 
+func TestProcessesThatOnlyHitAreCountedInTheShares(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		nodes := newServer().fleet(t, 4, corral.LimiterOptions{Loads: 16}, redisLike)
+		for _, n := range nodes {
+			_, err := n.Get(t.Context(), 0, sleeping(0))
+			must(t, err)
+		}
+		time.Sleep(2 * time.Second)
+		var all flushmodel.Gauge
+		for _, n := range nodes {
+			n.link.cut.Store(true)
+			keepBusy(t, n, 20, sleeping(loadTime, &all))
+		}
+		wantPeak(t, "without the store", peakOver(time.Second, &all), 16, 16)
+	})
+}
+
+// A node of d7a5376 writes no guard, and takes a slot whose own record has been evicted.
+func TestAGuardAloneDoesNotKeepASlot(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s := newServer()
+		var loads flushmodel.Gauge
+		keepBusy(t, s.fleet(t, 1, corral.LimiterOptions{Loads: 1}, redisLike)[0], 4, sleeping(loadTime, &loads))
+		wantPeak(t, "before", peakOver(time.Second, &loads), 1, 1)
+		_, err := s.Swap(t.Context(), []store.Swap{{
+			Key: record.LimiterNamesOf("origin").Slot(0), Force: true, Value: record.Slot{Node: 7}.Marshal(), TTL: time.Hour,
+		}})
+		must(t, err)
+		time.Sleep(2 * time.Second)
+		wantPeak(t, "while the other has the slot", peakOver(5*time.Second, &loads), 0, 0)
+	})
+}
+
 func TestALongLoadKeepsItsSlot(t *testing.T) {
 	onEachWire(t, func(t *testing.T, w wire) {
 		var all flushmodel.Gauge
@@ -350,6 +385,36 @@ func pauseReachesTheFleet(t *testing.T, limits corral.LimiterOptions) {
 		for _, n := range nodes {
 			wantLoading(t, n)
 		}
+	})
+}
+
+func TestAPauseStopsTheSplitOfABatch(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s, limits := newServer(), corral.LimiterOptions{Loads: 4}
+		var calls flushmodel.Gauge
+		n := newNode(t, s.link(redisLike), limits, loadingBy(func(ctx context.Context, _ []int) error {
+			_, _ = sleeping(3*time.Second, &calls)(ctx, 0)
+			return errOrigin
+		}, true))
+		other := s.fleet(t, 1, limits, redisLike)[0]
+		time.AfterFunc(100*ms, func() { must(t, other.limiter.Pause(t.Context(), time.Hour)) })
+		if err := getMany(n.Cache, 8)(t.Context()); !errors.Is(err, errOrigin) || calls.Total() != 1 {
+			t.Errorf("got error %v after %d calls, want the origin's after one", err, calls.Total())
+		}
+	})
+}
+
+func TestALoadWaitsForASlowReadOfThePause(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s := newServer()
+		link := s.link(redisLike)
+		limiter := newNode(t, link, corral.LimiterOptions{}, options{}).limiter
+		n := newNode(t, nil, corral.LimiterOptions{}, options{Limiter: limiter}) // so no claim hides the read
+		wantLoading(t, n)
+		must(t, s.fleet(t, 1, corral.LimiterOptions{}, redisLike)[0].limiter.Pause(t.Context(), time.Hour))
+		time.Sleep(time.Minute)
+		link.roundTrip = 80 * ms
+		wantPaused(t, n, 59*time.Minute)
 	})
 }
 

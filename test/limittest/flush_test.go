@@ -33,7 +33,7 @@ var redisLike, memcachedLike = wire{roundTrip: time.Millisecond}, wire{roundTrip
 
 var flushes = []flush{
 	{name: "16 loads", loads: 16, answered: 0.92, atOnce: 16},
-	{name: "16 loads, 80 nodes", nodes: 80, loads: 16, answered: 0.92, atOnce: 16},
+	{name: "16 loads, 80 nodes", long: true, nodes: 80, loads: 16, answered: 0.92, atOnce: 16},
 	{
 		name: "16 loads, 80 nodes, 1 ms away", long: true, exact: true,
 		nodes: 80, loads: 16, wire: redisLike, answered: 0.92, atOnce: 16,

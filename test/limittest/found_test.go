@@ -350,6 +350,17 @@ func TestAHeldLimitOpensWhenThePressureIsOver(t *testing.T) {
 	})
 }
 
+func TestWhatWasUsualLongAgoIsNotRunUnasked(t *testing.T) {
+	inWorld(t, 1, false, func(w *world) {
+		var loads flushmodel.Gauge
+		caches := w.members(w.processes(1), options{Load: sleeping(loadTime, &loads)})
+		w.burst(caches, 500, 5*time.Second)
+		time.Sleep(time.Hour)
+		w.burst(caches, 500, 5*time.Second)
+		wantPeak(w.T, "at the start of a burst after an idle hour", peakOver(loadTime/2, &loads), 32, 32)
+	})
+}
+
 func TestTheLimitersLimitIsTheSumOfItsCaches(t *testing.T) {
 	aloneAndInAFleet(t, func(t *testing.T, join func(options) []node) {
 		db, busy, idle := newDatabase(4), join(options{Name: "busy"}), join(options{Name: "idle"})

@@ -44,7 +44,7 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 		{"a member fails half its loads", aMemberFailsHalf, 0},
 		{"a source is in a back-off", aSourceBacksOff, 0},
 		{"one process after another", oneProcessAfterAnother, 0},
-		{"a first start with loads of 600 ms in 1 s", aFirstStart(60, 600*ms), 0.95},
+		{"a first start with loads of 600 ms in 1 s", aFirstStart(60, 600*ms), 0},
 		{"the origin becomes five times slower", theOriginSlows(5), 0.96},
 		{"a flush shifts the mix to slow keys", theMixShifts, 0.90},
 	}

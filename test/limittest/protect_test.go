@@ -83,8 +83,8 @@ func (f foundFlush) check(t *testing.T, warm bool) {
 	}
 }
 
-// run returns what the bystander went through, and the most queries at once. A warm fleet has been making loads at a quarter
-// of the origin's capacity, until its store is flushed.
+// run returns what the bystander went through, and the most queries at once. A warm fleet has been making loads at a
+// quarter of the origin's capacity, until its store is flushed.
 func (f foundFlush) run(w *world, warm bool) (flushmodel.Bystander, int) {
 	cores := cmp.Or(f.cores, flushmodel.Cores)
 	origin := flushmodel.NewOrigin(cores)

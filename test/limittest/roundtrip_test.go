@@ -12,7 +12,8 @@ import (
 	"github.com/corral/corral/test/internal/connect"
 )
 
-// slotWrites is a store that passes on only the writes of slots. Reads find nothing, and the census is taken as written.
+// slotWrites is a store that passes on only the writes of slots. Reads find nothing, and the census is taken as
+// written.
 type slotWrites struct{ store.Store }
 
 func (slotWrites) Get(_ context.Context, keys []string) ([][]byte, error) {

@@ -65,8 +65,8 @@ func batchesThatCostByTheKey(w *world) {
 	}
 }
 
-// aDeployDuringAnOverload is a flush on an origin with 16 workers behind a queue, which finishes the work of callers who
-// have left. One of 8 processes is replaced every 2 s.
+// aDeployDuringAnOverload is a flush on an origin with 16 workers behind a queue, which finishes the work of callers
+// who have left. One of 8 processes is replaced every 2 s.
 func aDeployDuringAnOverload(w *world) {
 	workers := make(chan struct{}, flushmodel.Cores)
 	opts := options{Load: func(_ context.Context, key int) (int, error) {

@@ -33,9 +33,6 @@ type world struct {
 
 // seeds is how many runs a figure is the median of.
 func seeds() int {
-	if n := os.Getenv("SEEDS"); n != "" {
-		return int(n[0] - 48) // TEMP
-	}
 	if os.Getenv("CORRAL_TEST_LONG") != "" {
 		return 7
 	}

@@ -11,8 +11,8 @@ import (
 const (
 	// opensAfter is how long a limit stays held while nobody wants more than it allows.
 	opensAfter = 5 * time.Second
-	// After startsOverAfter without a report the search starts again, from what it has shown. After forgetsAfter it starts
-	// from nothing.
+	// After startsOverAfter without a report the search starts again, from what it has shown. After forgetsAfter it
+	// starts from nothing.
 	startsOverAfter = 10 * time.Second
 	forgetsAfter    = 10 * time.Minute
 
@@ -28,6 +28,7 @@ type Report struct {
 	Running int // slots in use
 	Waiting int // of them, for other loads
 	Queued  int
+	Keys    int           // that those loads are for. It is needed in the first round only.
 	Lasts   time.Duration // how long this stands without another report
 	Leaving bool          // it needs no part of the limit any more
 
@@ -64,7 +65,7 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 	}
 
 	self := &f.Nodes[i]
-	self.Left, self.Demand = r.Lasts, r.Running+r.Queued
+	self.Left, self.Demand, self.Keys = r.Lasts, r.Running+r.Queued, r.Keys
 	if r.Round == f.Round.Began {
 		self.Open = r.Open
 		f.Round.Loads = f.Round.Loads.Plus(r.Ended)
@@ -139,6 +140,7 @@ func Total(f record.Found) (all record.Share) {
 		all.Slots += n.Slots
 		all.Running += n.Running
 		all.Demand += n.Demand
+		all.Keys += n.Keys
 		all.Open += n.Open
 	}
 	return all
@@ -166,9 +168,11 @@ func judge(f record.Found, r Report) record.Found {
 		atOnce = min(atOnce, max(math.Round(f.Search.Limit), 1))
 	}
 	limit := limitOf(f.Search, r)
+	_, keys := Typical(loads)
 	f.Search = next(f.Search, round{
 		loads: loads, overdue: f.Round.Overdue, atOnce: atOnce, others: float64(r.Others), unseen: r.Unseen,
-		pressed: all.Demand > max(limit, all.Running), swamped: all.Demand > 6*limit, first: r.First, deadline: r.Deadline,
+		pressed: all.Demand > max(limit, all.Running), swamped: all.Keys > 6*limit*keys,
+		first: r.First, deadline: r.Deadline,
 	})
 	f.Round = record.Round{Began: max(f.Written, f.Round.Began+1)}
 	for i := range f.Nodes {
@@ -179,8 +183,9 @@ func judge(f record.Found, r Report) record.Found {
 
 // share gives a node its part of the limit.
 //
-// If there is enough for all, it gets what it wants and some room to grow. Otherwise it takes free slots, up to its part
-// by demand. A fraction of a slot counts as a whole one unless some other node is short, so odd slots go round in turn.
+// If there is enough for all, it gets what it wants and some room to grow. Otherwise it takes free slots, up to its
+// part by demand. A fraction of a slot counts as a whole one unless some other node is short, so odd slots go round in
+// turn.
 func share(f record.Found, i, limit int) Grant {
 	self, all := f.Nodes[i], Total(f)
 	if all.Demand <= limit {

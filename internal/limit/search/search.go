@@ -37,8 +37,7 @@ type round struct {
 	others  float64 // the same, of other caches that are under pressure
 	unseen  bool    // other processes are searching too, each for itself
 	pressed bool    // the limit is holding loads up
-
-	swamped bool // and many times as many as it allows
+	swamped bool    // more are wanted than a tripling or two would allow
 
 	first    float64       // the least that an open limit is
 	deadline time.Duration // how long callers wait
@@ -48,48 +47,82 @@ func (r round) mostlyOverdue() bool { return r.overdue >= r.loads.Calls/2 }
 
 // next returns the search after one more round.
 func next(s record.Search, r round) record.Search {
-	s.Rounds++
-	if !Known(s.Baseline) {
+	first := !Known(s.Baseline)
+	if first {
 		s.Baseline, s.Doubted = firstBaseline(r), true
 	}
 	c := compare(r.loads, s.Baseline)
-	trial := s.Trial
-	s.Trial = record.Trial{}
-	onTrial := trial.AtOnce > 0
-	inVain := onTrial && (wasInVain(trial, r, c) || c.distress() && r.atOnce <= 1)
-	urgent := r.pressed || r.atOnce+r.others > r.first
+	if first {
+		c.chance = 0 // the two are the same loads
+	}
 
 	switch {
-	case inVain && othersAreHigh(trial, r) && trial.Waits < maxWaits,
-		inVain && c.failing && trial.Waits == 0: // a mistake here would fail the whole queue, so look again
-		s.Trial = trial
-		s.Trial.Waits++
-	case inVain:
-		s.Baseline, s.Doubted = newBaseline(s.Baseline, r.loads), true
-		s.Held, s.Limit = false, max(r.first, 2*trial.AtOnce)
-	case !c.distress() && s.Held && c.slower < -c.chance-math.Log(1.5):
-		// The baseline is from a full origin. The new one may be too, so look lower down.
-		s.Baseline, s.Doubted = r.loads, true
-		s = cut(s, r, 0.5)
-	case !c.distress():
-		s = grow(s, r, c, onTrial)
-	case !urgent && !s.Held:
-		s.Limit, s.Proven = r.first, 0 // what the origin has shown before no longer holds
-	case !urgent && r.others == 0:
-		s.Trial = trial
-	case r.mostlyOverdue(): // too slow to measure
-		s = cut(s, r, deepestCut)
-	case onTrial:
-		s = cut(s, r, min(max(math.Exp(-c.excess), 0.25), 0.5))
-		s.Trial = trial
-		if c.excess > trial.Excess+c.chance+0.1 { // the origin has got worse meanwhile
-			s.Trial = trialOf(r, c)
-		}
+	case onTrial(s) && wasInVain(s.Trial, r, c):
+		s = afterVainCut(s, r, c)
+	case c.distress():
+		s = afterDistress(s, r, c)
 	default:
-		s = firstCut(s, r, c)
+		s = afterCalm(s, r, c)
 	}
+	s.Rounds++
 	s.Limit = min(max(s.Limit, 1), maxLimit)
 	return s
+}
+
+func onTrial(s record.Search) bool { return s.Trial.AtOnce > 0 }
+
+// afterVainCut opens the limit, since the origin is like this of itself, unless there is cause to look again.
+func afterVainCut(s record.Search, r round, c comparison) record.Search {
+	othersMayComeDown := othersAreHigh(s.Trial, r) && s.Trial.Waits < maxWaits
+	mistakeFailsTheQueue := c.failing && s.Trial.Waits == 0
+	if othersMayComeDown || mistakeFailsTheQueue {
+		s.Trial.Waits++
+		return s
+	}
+	s.Baseline, s.Doubted = newBaseline(s.Baseline, r.loads), true
+	s.Held, s.Limit = false, max(r.first, 2*s.Trial.AtOnce)
+	s.Trial = record.Trial{}
+	return s
+}
+
+// afterDistress cuts the limit, unless the cache has few loads and none queues.
+func afterDistress(s record.Search, r round, c comparison) record.Search {
+	s.Halved = false
+	urgent := r.pressed || r.atOnce+r.others > r.first
+	switch {
+	case !urgent && !s.Held:
+		s.Limit, s.Proven = r.first, 0 // what the origin has shown before no longer holds
+		return s
+	case !urgent && r.others == 0:
+		return s
+	case r.mostlyOverdue(): // too slow to measure, so no trial either
+		s.Trial = record.Trial{}
+		return cut(s, r, deepestCut)
+	case !onTrial(s):
+		return firstCut(s, r, c)
+	case c.excess > s.Trial.Excess+c.chance+0.1: // the origin has got worse meanwhile
+		s.Trial = trialOf(r, c)
+	}
+	return cut(s, r, min(max(math.Exp(-c.excess), 0.25), 0.5))
+}
+
+// afterCalm is for a round without distress.
+func afterCalm(s record.Search, r round, c comparison) record.Search {
+	afterCut, halved := onTrial(s), s.Halved
+	s.Trial, s.Halved = record.Trial{}, false
+	switch {
+	case s.Held && c.slower < -c.chance-math.Log(1.5):
+		// The baseline is from a full origin. The new one may be too, so look lower down.
+		s.Baseline, s.Halved = r.loads, true
+		return cut(s, r, 0.5)
+	case halved:
+		// The origin has room now. What it gained says by how much the limit was too high.
+		s.Baseline, s.Doubted = newBaseline(s.Baseline, r.loads), false
+		s.Limit *= 2 * math.Exp(min(c.slower, 0))
+		s.Calm = 0
+		return s
+	}
+	return grow(s, r, c, afterCut)
 }
 
 // Guess is the most that a load is likely to need on an origin that is not full, if its callers wait so long.
@@ -101,7 +134,8 @@ func Guess(deadline time.Duration) time.Duration { return deadline / 4 }
 func firstBaseline(r round) record.Tally {
 	b := r.loads
 	b.Failed = 0
-	if shift := logOf(Guess(r.deadline)) - meanTime(b); shift < 0 && (r.swamped || r.mostlyOverdue()) {
+	arithmeticMean := meanTime(b) + fitOf(b, record.Tally{}).variance/2
+	if shift := logOf(Guess(r.deadline)) - arithmeticMean; shift < 0 && (r.swamped || r.mostlyOverdue()) {
 		b.TimeTime += shift * (2*b.Time + shift*b.Timed)
 		b.TimeSize += shift * b.Size
 		b.Time += shift * b.Timed
@@ -122,10 +156,12 @@ func newBaseline(old, loads record.Tally) record.Tally {
 // origin that the cache had filled.
 func wasInVain(t record.Trial, r round, c comparison) bool {
 	depth := t.AtOnce / r.atOnce
-	return depth > 1.9 && t.Excess-c.excess < min(math.Log(depth), t.Excess)/2
+	gainedLittle := t.Excess-c.excess < min(math.Log(depth), t.Excess)/2
+	return depth > 1.9 && gainedLittle || r.atOnce <= 1 && c.distress()
 }
 
-// othersAreHigh reports whether other caches or processes may be keeping the origin full, so that a cut in this one shows nothing.
+// othersAreHigh reports whether other caches or processes may be keeping the origin full, so that a cut in this one
+// shows nothing.
 func othersAreHigh(t record.Trial, r round) bool {
 	return r.unseen || r.others > 0 && r.atOnce+r.others > (t.AtOnce+t.Others)/3
 }
@@ -161,8 +197,8 @@ func cut(s record.Search, r round, factor float64) record.Search {
 	return s
 }
 
-// grow is for a round without distress. Only loads that are no slower, or that follow a cut, join the baseline: one that
-// followed the origin's times upwards would hide the overload that causes them.
+// grow raises the limit if loads queue. Only loads that are no slower, or that follow a cut, join the baseline: one
+// that followed the origin's times upwards would hide the overload that causes them.
 func grow(s record.Search, r round, c comparison, afterCut bool) record.Search {
 	switch {
 	case c.slower < -c.chance-0.1:

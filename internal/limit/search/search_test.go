@@ -83,6 +83,10 @@ func TestOneStepOfTheSearch(t *testing.T) {
 		{"and by half after five rounds", held(20, 4), pressed(20, usual), 30, true, 40 * ms, false},
 		{"held and slow", held(20, 0), pressed(20, calls(32, 56*ms, 0)), 13.6, true, 40 * ms, true},
 		{"held and much faster: it looks lower", held(20, 0), pressed(20, calls(32, 20*ms, 0)), 10, true, 20 * ms, false},
+		{
+			"and goes back if that is no faster", search{Limit: 10, Held: true, Halved: true, Baseline: usual},
+			pressed(10, usual), 20, true, 40 * ms, false,
+		},
 
 		{
 			"the cut was enough", onTrial(10, record.Trial{Excess: ln(4), AtOnce: 50}), pressed(10, usual),

@@ -19,7 +19,8 @@ const (
 )
 
 // Call returns the tally of one call of a loader. failed is the share of its keys that failed. The time of a call that
-// failed for all is left out, since a refusal is quick. Times are summed as logarithms, so a few slow calls weigh little.
+// failed for all is left out, since a refusal is quick. Times are summed as logarithms, so a few slow calls weigh
+// little.
 func Call(took time.Duration, keys int, failed float64) record.Tally {
 	if failed >= 1 {
 		return record.Tally{Calls: 1, Failed: 1}
@@ -89,8 +90,9 @@ func fitOf(a, b record.Tally) fit {
 
 // A comparison is a round beside the baseline.
 type comparison struct {
-	// excess is the logarithm of how many times as much a successful load costs, in time and in failed calls. On an origin
-	// that is full, that is how many times too many loads it is running, whether it slows them down or refuses them.
+	// excess is the logarithm of how many times as much a successful load costs, in time and in failed calls. On an
+	// origin that is full, that is how many times too many loads it is running, whether it slows them down or refuses
+	// them.
 	excess float64
 	slower float64 // the part of excess that is time
 	chance float64 // two standard errors of slower
