@@ -164,23 +164,21 @@ func (m *member) adopt(now time.Time, s step, written bool) {
 	}
 	m.found.window.follow(m.record.Search)
 
-	if !s.report.Leaving {
-		every := m.interval()
+	switch every := m.interval(); {
+	case s.report.Leaving:
+		m.found.window.resume(now, m.record.Search, m.peak)
+		m.membership = membership{}
+	case m.wroteAt.IsZero(): // many have joined at once, and it has no slots yet
+		m.next.set(m.l, now.Add(random.N(every/2)), m.exchange)
+	default:
 		m.next.set(m.l, now.Add(every*3/4+random.N(every/2)), m.exchange)
-		return
 	}
-	m.found.window.resume(now, m.record.Search, m.peak)
-	m.membership = membership{}
 }
 
 // unwrittenSlots is for a step that other processes kept from being written. They do not know of its slots, so it takes
-// no more than it had, or than an equal part of an open limit. But it is not shut out for good.
+// no more than it had. But it is not shut out for good.
 func (m *member) unwrittenSlots(now time.Time, s step) int {
-	most := m.grant.Slots
-	if !s.record.Search.Held {
-		most = max(most, int(s.record.Search.Limit)/m.processes())
-	}
-	slots := min(s.grant.Slots, most)
+	slots := min(s.grant.Slots, m.grant.Slots)
 	if now.Sub(m.wroteAt) > shutOutAfter {
 		return max(slots, 1)
 	}

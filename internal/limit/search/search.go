@@ -200,11 +200,15 @@ func cut(s record.Search, r round, factor float64) record.Search {
 // grow raises the limit if loads queue. Only loads that are no slower, or that follow a cut, join the baseline: one
 // that followed the origin's times upwards would hide the overload that causes them.
 func grow(s record.Search, r round, c comparison, afterCut bool) record.Search {
+	loads := r.loads
+	if s.Held { // the same goes for failures
+		loads.Failed = min(loads.Failed, loads.Calls*(1-Success(s.Baseline)))
+	}
 	switch {
 	case c.slower < -c.chance-0.1:
-		s.Baseline, s.Doubted = r.loads, s.Held
+		s.Baseline, s.Doubted = loads, s.Held
 	case afterCut || c.slower < -c.chance || !s.Held && c.slower <= c.chance+0.01:
-		s.Baseline = s.Baseline.AtMost(2 * r.loads.Calls).Plus(r.loads)
+		s.Baseline = s.Baseline.AtMost(max(2*loads.Calls, 32)).Plus(loads)
 	}
 	s.Calm++
 	if !afterCut && c.slower > max(math.Log(toleratedSlowdown)/2, c.chance) {

@@ -106,8 +106,8 @@ func compare(round, baseline record.Tally) (c comparison) {
 		c.slower = meanTime(round) - meanTime(baseline) - fit.slope*(meanSize(round)-meanSize(baseline))
 		c.chance = 2 * math.Sqrt(fit.variance*(1/round.Timed+1/baseline.Timed))
 	}
-	both := Success(round.Plus(baseline))
-	byChance := 2 * math.Sqrt(both*(1-both)*(1/round.Calls+1/baseline.Calls))
+	usual := (baseline.Failed + 1) / (baseline.Calls + 2) // never 0, since a few calls cannot show that
+	byChance := 2 * math.Sqrt(usual*(1-usual)*(1/round.Calls+1/baseline.Calls))
 	c.failing = Success(baseline)-Success(round) > toleratedFailures+byChance
 
 	c.excess = c.slower
