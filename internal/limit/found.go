@@ -115,7 +115,7 @@ func (f *found) began(now time.Time, s *Slot) {
 	c := &call{first: !search.Known(f.window.baseline)}
 	c.usual = c.first || !f.member.joined
 	if !s.followUp {
-		c.round = f.member.began(now)
+		c.round = f.member.began(now, s)
 	}
 	f.calls[s] = c
 	f.deadline = s.deadline
@@ -150,16 +150,20 @@ func (f *found) learn(now time.Time, s *Slot, c *call, tally record.Tally) {
 	if f.member.held() {
 		return
 	}
+	timely := search.Guess(s.deadline)
+	if !c.first && w.baseline.Timed > 0 {
+		timely = search.Timely(w.baseline, s.keys)
+	}
+	late := s.ownTime(now) > timely
 	if f.pool.queue.len() > 0 && tally.Timed > 0 {
-		timely := search.Guess(s.deadline)
-		if !c.first && w.baseline.Timed > 0 {
-			timely = search.Timely(w.baseline, s.keys)
-		}
-		w.probe(s.ownTime(now) <= timely, f.member.grant.Slots)
+		w.probe(!late, f.member.grant.Slots)
 	}
 	if !f.member.joined {
 		w.age(now)
 		w.earn(s, now.Sub(s.granted))
+		if w.noteLate(late && !c.first) {
+			f.member.look(now)
+		}
 	}
 	if c.usual {
 		w.baseline = w.baseline.Plus(tally)

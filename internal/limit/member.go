@@ -17,13 +17,15 @@ const (
 	// leaveAfter is how long a process stays in the record when none of its loads has queued.
 	leaveAfter = 500 * time.Millisecond
 
+	lookEvery = time.Second
+
 	// shutOutAfter is how long other processes may keep one from writing the record, before it takes a slot unasked.
 	shutOutAfter = 3 * time.Second
 )
 
 // A member is one process's part in the record of a found limit.
 //
-// It joins when a load is held up. It then makes one exchange after another (exchange.go): it reports to the record,
+// It joins when a load is held up, or most are late. It then makes one exchange after another (exchange.go): it reports to the record,
 // and adopts the slots that it is granted. It leaves when its loads have stopped queueing.
 type member struct {
 	found *found
@@ -36,6 +38,7 @@ type member struct {
 
 	next       alarm // for the next exchange
 	exchanging bool
+	lookedAt   time.Time
 	closed     bool
 
 	membership
@@ -56,6 +59,7 @@ type membership struct {
 // A sample is this process's loads in a round, as far as they have not been reported.
 type sample struct {
 	round   int64
+	since   time.Time // when this process heard of it
 	ended   record.Tally
 	overdue float64
 	open    int
@@ -66,16 +70,34 @@ func (m *member) held() bool { return m.heard && m.record.Search.Held }
 // done reports whether the process has no more need of the record, nor the search of its loads.
 func (m *member) done(now time.Time) bool {
 	pool := m.found.pool
-	return now.Sub(m.blockedAt) > leaveAfter && pool.queue.len() == 0 && (pool.running == 0 || search.Settled(m.record))
+	switch {
+	case pool.queue.len() > 0 || now.Sub(m.blockedAt) <= leaveAfter:
+		return false
+	case pool.running == 0:
+		return true
+	case m.blockedAt.IsZero(): // it came only to look
+		return m.heard && !m.record.Search.Held
+	}
+	return search.Settled(m.record)
 }
 
-// began returns the round that a load which begins now belongs to, or 0.
-func (m *member) began(now time.Time) (round int64) {
+// look joins the record to see whether the limit is held. Otherwise a process whose loads are slow, but do not queue,
+// could keep an origin full that the others are trying to relieve.
+func (m *member) look(now time.Time) {
+	if !m.joined && !m.closed && m.l.link != nil && now.Sub(m.lookedAt) > lookEvery {
+		m.joined, m.lookedAt = true, now
+		m.next.set(m.l, now, m.exchange)
+	}
+}
+
+// began returns the round that a load which begins now belongs to, or 0. A slot from before a cut would make the cut
+// seem to be in vain.
+func (m *member) began(now time.Time, s *Slot) (round int64) {
 	if !m.joined {
 		return 0
 	}
 	m.peak = max(m.peak, m.found.pool.running)
-	if !m.grant.Sampling || m.done(now) {
+	if !m.grant.Sampling || s.granted.Before(m.sample.since) || m.done(now) {
 		return 0
 	}
 	m.sample.open++
@@ -160,7 +182,7 @@ func (m *member) adopt(now time.Time, s step, written bool) {
 	m.record, m.grant = s.record, s.grant
 	m.heard, m.mayHurry = true, written
 	if m.sample.round != m.record.Round.Began {
-		m.sample = sample{round: m.record.Round.Began}
+		m.sample = sample{round: m.record.Round.Began, since: now}
 	}
 	m.found.window.follow(m.record.Search)
 

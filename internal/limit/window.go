@@ -22,6 +22,7 @@ const (
 type window struct {
 	size     float64
 	baseline record.Tally
+	late     float64   // the share of the last few loads that were
 	at       time.Time // when those were last aged
 	since    time.Time // when the first load began
 }
@@ -54,6 +55,15 @@ func (w *window) earn(s *Slot, held time.Duration) {
 		held = min(held, search.Timely(w.baseline, s.keys)+s.waited)
 	}
 	w.size += headroom * held.Seconds() / windowMemory.Seconds()
+}
+
+// noteLate takes note of a load that was made without pressure, and reports whether most of the last few were late.
+func (w *window) noteLate(late bool) bool {
+	w.late *= 0.9
+	if late {
+		w.late += 0.1
+	}
+	return w.late > 0.6
 }
 
 // probe takes note of a load that ended while others queued. The window triples in one load's time if the origin keeps

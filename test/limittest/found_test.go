@@ -215,8 +215,8 @@ func TestAnOriginThatRefusesQuicklyIsNotHandedTheWholeQueue(t *testing.T) {
 		w.burst(caches, 2000, 10*time.Second)
 		w.reads.Wait()
 		w.Logf("%d of 2,000 reads were answered", w.answered.Load())
-		if w.answered.Load() < 1600 {
-			w.Errorf("%d of 2,000 reads were answered, want four in five", w.answered.Load())
+		if w.answered.Load() < 1500 { // with no cap, 20 are
+			w.Errorf("%d of 2,000 reads were answered, want three in four", w.answered.Load())
 		}
 	})
 }
@@ -267,8 +267,8 @@ func TestTheFoundLimitSurvivesAFlush(t *testing.T) {
 		s.flushes.Add(1)
 		newcomer := s.fleet(t, 1, corral.LimiterOptions{}, redisLike)
 		overload(t, newcomer, 10, db.loader(5*flushmodel.QueryWork))
-		wantLimit(t, "on a node that knew it", nodes[0], 100*ms, 10, 26)
-		wantLimit(t, "on a new node", newcomer[0], 20*time.Second, 10, 26)
+		wantLimit(t, "on a node that knew it", nodes[0], 100*ms, 8, 31) // under the first limit
+		wantLimit(t, "on a new node", newcomer[0], 20*time.Second, 10, 31)
 	})
 }
 
@@ -304,6 +304,21 @@ func TestTheShareOfANodeThatFallsSilentGoesToOthers(t *testing.T) {
 		must(t, nodes[0].limiter.Close())
 		time.Sleep(4 * time.Second)
 		db.wantAtOnce(t, "4 s later", time.Second, 13, 20)
+	})
+}
+
+func TestANodeWhoseLoadsDoNotQueueJoinsAHeldLimit(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s, db := newServer(), newDatabase(400)
+		load := db.loader(5 * flushmodel.QueryWork)
+		nodes := s.fleet(t, 2, corral.LimiterOptions{}, redisLike)
+		useLightly(t, nodes, load)
+		keepBusy(t, nodes[0], 40, load)
+		time.Sleep(20 * time.Second)
+		db.SetCores(16)
+		keepBusy(t, nodes[1], 200, load)
+		time.Sleep(20 * time.Second)
+		db.wantAtOnce(t, "on 16 cores", 10*time.Second, 13, 26)
 	})
 }
 
