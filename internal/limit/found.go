@@ -161,12 +161,13 @@ func (f *found) learn(now time.Time, s *Slot, c *call, tally record.Tally) {
 	if !f.member.joined {
 		w.age(now)
 		w.earn(s, now.Sub(s.granted))
-		if w.noteLate(late && !c.first) {
+		w.noteLate(late && !c.first)
+		if w.mostlyLate() {
 			f.member.look(now)
 		}
 	}
 	if c.usual {
-		w.baseline = w.baseline.Plus(tally)
+		w.remember(tally)
 	}
 }
 

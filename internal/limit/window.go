@@ -57,13 +57,22 @@ func (w *window) earn(s *Slot, held time.Duration) {
 	w.size += headroom * held.Seconds() / windowMemory.Seconds()
 }
 
-// noteLate takes note of a load that was made without pressure, and reports whether most of the last few were late.
-func (w *window) noteLate(late bool) bool {
+// noteLate takes note of whether a load that was made without pressure was late.
+func (w *window) noteLate(late bool) {
 	w.late *= 0.9
 	if late {
 		w.late += 0.1
 	}
-	return w.late > 0.6
+}
+
+func (w *window) mostlyLate() bool { return w.late > 0.6 }
+
+// remember adds a call to the baseline. While most are late they count for a tenth, since that may be an overload.
+func (w *window) remember(call record.Tally) {
+	if w.mostlyLate() {
+		call = call.AtMost(0.1)
+	}
+	w.baseline = w.baseline.Plus(call)
 }
 
 // probe takes note of a load that ended while others queued. The window triples in one load's time if the origin keeps
