@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/testserver"
 )
 
 const ms = time.Millisecond
@@ -41,10 +42,10 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 		{"three reads of 100 keys", threeLargeReads, 0},
 		{"100 loaders that each read 100 keys", nestedLargeReads, 0},
 		{"another member fails half its loads", anotherMemberFails, 0},
-		{"a member fails half its loads", aMemberFailsHalf, 0},
+		{"a member fails half its loads", aMemberFailsHalf, 0.95},
 		{"a source is in a back-off", aSourceBacksOff, 0},
 		{"one process after another", oneProcessAfterAnother, 0},
-		{"a first start with loads of 600 ms in 1 s", aFirstStart(60, 600*ms), 0},
+		{"a first start with loads of 600 ms in 1 s", aFirstStart(60, 600*ms), 0.95},
 		{"the origin becomes five times slower", theOriginSlows(5), 0.96},
 		{"a flush shifts the mix to slow keys", theMixShifts, 0.90},
 	}
@@ -55,6 +56,20 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 		}
 	}
 	for _, c := range cases {
+		t.Run(c.name, c.run)
+	}
+}
+
+// These are the costs that docs/production.md names. Each bound is a little under what was measured, and is no target.
+func TestWhereTheFoundLimitCostsReads(t *testing.T) {
+	testserver.Long(t)
+	for _, c := range []healthyCase{
+		{"a burst with deadlines of 3.5 loads", coldBurst(8, 200*ms, 3.5), 0.01},
+		{"a burst with deadlines of 2.5 loads", coldBurst(8, 200*ms, 2.5), 0.01},
+		{"a first start with 300 loads of 600 ms at once", aFirstStart(500, 600*ms), 0.01},
+		{"the origin becomes ten times slower", theOriginSlows(10), 0.01},
+		{"100 keys of the cache hang", manyKeysHang, 0.01},
+	} {
 		t.Run(c.name, c.run)
 	}
 }
@@ -94,6 +109,19 @@ func besideSlowLoads(slow time.Duration) func(*world) {
 		time.Sleep(250 * ms)
 		w.send(stream{caches: prices, perSecond: 100, deadline: 50 * ms}, 6*time.Second)
 	}
+}
+
+func manyKeysHang(w *world) {
+	caches := w.members(w.processes(4), options{Load: sleeping(20 * ms)})
+	s := stream{caches: caches, perSecond: 200}
+	w.warmUp(s, 5*time.Second)
+	for i := range 100 {
+		w.start(time.Second, func(ctx context.Context) error {
+			_, err := caches[i%len(caches)].Get(ctx, newKey(), sleeping(time.Hour))
+			return err
+		})
+	}
+	w.send(s, 10*time.Second)
 }
 
 func aLoaderIgnoresItsContext(loads int) func(*world) {

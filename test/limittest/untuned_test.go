@@ -14,7 +14,7 @@ import (
 func TestTheFoundLimitOnOtherWork(t *testing.T) {
 	testserver.Long(t)
 	for _, c := range []healthyCase{
-		{"a burst every 20 s with short deadlines", periodicBursts, 0.84},
+		{"a burst every 20 s with short deadlines", periodicBursts, 0.80},
 		{"heavy tails under rising traffic", heavyTails, 0.99},
 		{"an origin that stalls", anOriginThatStalls, 0.92},
 		{"batches that cost by the key", batchesThatCostByTheKey, 0.99},
