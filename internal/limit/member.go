@@ -17,6 +17,9 @@ const (
 	// leaveAfter is how long a process stays in the record when none of its loads has queued.
 	leaveAfter = 500 * time.Millisecond
 
+	// oddTurn is how long a process keeps an odd slot that others want. A slot stands empty while it changes hands.
+	oddTurn = 150 * time.Millisecond
+
 	lookEvery = time.Second
 
 	// shutOutAfter is how long other processes may keep one from writing the record, before it takes a slot unasked.
@@ -51,6 +54,7 @@ type membership struct {
 	wroteAt   time.Time // when the record last took a report, or zero
 	mayHurry  bool      // it took the last one, so the next need not wait for its time
 	blockedAt time.Time // when the limit last held a load up
+	gainedAt  time.Time // when it last got more slots
 	peak      int       // the most loads at once
 	grant     search.Grant
 	sample    sample
@@ -147,7 +151,8 @@ func (m *member) report(now time.Time) search.Report {
 	f.sweep(now)
 	r := search.Report{
 		Node: m.node, Running: f.used(), Waiting: f.pool.waiting, Queued: f.pool.queue.len(),
-		Lasts: leaveAfter + 3*m.interval(), Leaving: m.done(now) && m.sample.open == 0,
+		InTurn: now.Sub(m.gainedAt) < oddTurn,
+		Lasts:  leaveAfter + 3*m.interval(), Leaving: m.done(now) && m.sample.open == 0,
 		Round: m.sample.round, Ended: m.sample.ended, Overdue: m.sample.overdue, Open: m.sample.open,
 		Deadline: f.deadline, First: search.FirstLimit,
 	}
@@ -178,6 +183,9 @@ func (m *member) adopt(now time.Time, s step, written bool) {
 		m.sample.overdue -= s.report.Overdue
 	} else {
 		s.grant.Slots = m.unwrittenSlots(now, s)
+	}
+	if s.grant.Slots > m.grant.Slots {
+		m.gainedAt = now
 	}
 	m.record, m.grant = s.record, s.grant
 	m.heard, m.mayHurry = true, written

@@ -28,10 +28,11 @@ type Search struct {
 
 // A Trial is a cut in the limit that has yet to show whether it helps. The zero Trial means that there is none.
 type Trial struct {
-	Excess float64 // of the round that caused it
-	AtOnce float64 // the cache's loads then
-	Others float64 // those of other caches that were under pressure
-	Waits  int     // rounds spent waiting for those to come down
+	Excess  float64 // of the round that caused it
+	Failing bool    // more of that round's loads failed than is usual
+	AtOnce  float64 // the cache's loads then
+	Others  float64 // those of other caches that were under pressure
+	Waits   int     // rounds spent waiting for those to come down
 }
 
 // A Round is the loads that the next step of the search goes by.
@@ -96,6 +97,7 @@ func (s *Search) fields(c *coder) {
 	flag(c, &s.Doubted)
 	flag(c, &s.Halved)
 	float(c, &s.Trial.Excess)
+	flag(c, &s.Trial.Failing)
 	float(c, &s.Trial.AtOnce)
 	float(c, &s.Trial.Others)
 	number(c, &s.Trial.Waits)

@@ -24,7 +24,7 @@ func goldenLimiter() map[string]any {
 			Written: 2e18, Needed: 1e18,
 			Search: Search{
 				Limit: 21.5, Held: true, Rounds: 9, Calm: -4, Proven: 12, Baseline: tally, Doubted: true, Halved: true,
-				Trial: Trial{Excess: 0.5, AtOnce: 30, Others: 7, Waits: 1},
+				Trial: Trial{Excess: 0.5, Failing: true, AtOnce: 30, Others: 7, Waits: 1},
 			},
 			Round: Round{Began: 15e17, Loads: tally, Overdue: 1, AtOnce: 800, Weight: 41},
 			Nodes: []Share{{Node: 11, Left: time.Second, Slots: 3, Running: 2, Demand: 50, Keys: 70, Open: 1}, {Node: 13}},

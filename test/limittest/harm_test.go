@@ -42,7 +42,7 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 		{"three reads of 100 keys", threeLargeReads, 0},
 		{"100 loaders that each read 100 keys", nestedLargeReads, 0},
 		{"another member fails half its loads", anotherMemberFails, 0},
-		{"a member fails half its loads", aMemberFailsHalf, 0.95},
+		{"a member fails half its loads", aMemberFailsHalf, 0},
 		{"a source is in a back-off", aSourceBacksOff, 0},
 		{"one process after another", oneProcessAfterAnother, 0},
 		{"a first start with loads of 600 ms in 1 s", aFirstStart(60, 600*ms), 0.95},
@@ -64,11 +64,11 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 func TestWhereTheFoundLimitCostsReads(t *testing.T) {
 	testserver.Long(t)
 	for _, c := range []healthyCase{
-		{"a burst with deadlines of 3.5 loads", coldBurst(8, 200*ms, 3.5), 0.01},
-		{"a burst with deadlines of 2.5 loads", coldBurst(8, 200*ms, 2.5), 0.01},
-		{"a first start with 300 loads of 600 ms at once", aFirstStart(500, 600*ms), 0.01},
-		{"the origin becomes ten times slower", theOriginSlows(10), 0.01},
-		{"100 keys of the cache hang", manyKeysHang, 0.01},
+		{"a burst with deadlines of 3.5 loads", coldBurst(8, 200*ms, 3.5), 0.85},
+		{"a burst with deadlines of 2.5 loads", coldBurst(8, 200*ms, 2.5), 0.12},
+		{"a first start with 300 loads of 600 ms at once", aFirstStart(500, 600*ms), 0.72},
+		{"the origin becomes ten times slower", theOriginSlows(10), 0.78},
+		{"100 keys of the cache hang", manyKeysHang, 0.85},
 	} {
 		t.Run(c.name, c.run)
 	}

@@ -30,6 +30,7 @@ type Report struct {
 	Queued  int
 	Keys    int           // that those loads are for. It is needed in the first round only.
 	Lasts   time.Duration // how long this stands without another report
+	InTurn  bool          // it has only just got its last slot
 	Leaving bool          // it needs no part of the limit any more
 
 	Round   int64        // when the round that the next three belong to began
@@ -84,7 +85,7 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 	}
 	f = judge(f, r)
 
-	g := share(f, i, limitOf(f.Search, r))
+	g := share(f, i, limitOf(f.Search, r), r.InTurn)
 	g.Sampling = f.Round.Loads.Calls+float64(Total(f).Open) < roundSize(f.Search, f.Round.Loads)
 	// A load that waits for another leaves its slot to the fleet, which may need it for that very load.
 	self.Slots = max(g.Slots, r.Running-r.Waiting)
@@ -164,14 +165,15 @@ func judge(f record.Found, r Report) record.Found {
 		return f
 	}
 	atOnce := f.Round.AtOnce / f.Round.Weight
-	if f.Search.Held {
-		atOnce = min(atOnce, max(math.Round(f.Search.Limit), 1))
-	}
 	limit := limitOf(f.Search, r)
+	pressed := all.Demand > max(limit, all.Running)
+	if f.Search.Held && (pressed || atOnce > float64(limit)) {
+		atOnce = float64(limit) // slots that stand empty as they change hands will do so under the next limit too
+	}
 	_, keys := Typical(loads)
 	f.Search = next(f.Search, round{
 		loads: loads, overdue: f.Round.Overdue, atOnce: atOnce, others: float64(r.Others), unseen: r.Unseen,
-		pressed: all.Demand > max(limit, all.Running), swamped: all.Keys > 6*limit*keys,
+		pressed: pressed, swamped: all.Keys > 6*limit*keys,
 		first: r.First, deadline: r.Deadline,
 	})
 	f.Round = record.Round{Began: max(f.Written, f.Round.Began+1)}
@@ -186,7 +188,7 @@ func judge(f record.Found, r Report) record.Found {
 // If there is enough for all, it gets what it wants and some room to grow. Otherwise it takes free slots, up to its
 // part by demand. A fraction of a slot counts as a whole one unless some other node is short, so odd slots go round in
 // turn.
-func share(f record.Found, i, limit int) Grant {
+func share(f record.Found, i, limit int, inTurn bool) Grant {
 	self, all := f.Nodes[i], Total(f)
 	if all.Demand <= limit {
 		room := limit * (self.Demand + 1) / (all.Demand + len(f.Nodes))
@@ -199,6 +201,9 @@ func share(f record.Found, i, limit int) Grant {
 	want := int(math.Ceil(partOf(self)))
 	if othersShort && self.Slots > 0 {
 		want = int(partOf(self))
+		if inTurn {
+			want = max(want, min(self.Slots, want+1))
+		}
 	}
 	free := limit - (all.Slots - self.Slots)
 	if !f.Search.Held { // the room that others were given to grow is not kept for them

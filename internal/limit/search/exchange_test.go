@@ -47,6 +47,13 @@ func TestANodesPartOfTheLimit(t *testing.T) {
 	}
 }
 
+func TestANodeKeepsAnOddSlotForItsTurn(t *testing.T) {
+	report := Report{Node: 1, Running: 1, Queued: 49, InTurn: true, First: FirstLimit}
+	if _, got := Exchange(heldAt(1, using(1, 1, 50), using(2, 0, 50)), now, report); got.Slots != 1 {
+		t.Errorf("got %d slots, want the one that it has just been given", got.Slots)
+	}
+}
+
 func TestARoundWaitsForNineInTenOfItsLoads(t *testing.T) {
 	for open, rounds := range map[int]int{3: 1, 2: 2} {
 		report := Report{Node: 1, Running: 16, Round: now, Ended: calls(18, 40*ms, 0), Open: open, First: FirstLimit}

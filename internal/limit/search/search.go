@@ -153,11 +153,12 @@ func newBaseline(old, loads record.Tally) record.Tally {
 }
 
 // wasInVain reports whether the cuts so far are deep enough to tell, and have not gained half of what they would on an
-// origin that the cache had filled.
+// origin that the cache had filled. Or loads still fail at half the number that such an origin would serve.
 func wasInVain(t record.Trial, r round, c comparison) bool {
 	depth := t.AtOnce / r.atOnce
 	gainedLittle := t.Excess-c.excess < min(math.Log(depth), t.Excess)/2
-	return depth > 1.9 && gainedLittle || r.atOnce <= 1 && c.distress()
+	failsWithRoom := t.Failing && c.failing && depth > 1.9*math.Exp(t.Excess)
+	return depth > 1.9 && gainedLittle || failsWithRoom || r.atOnce <= 1 && c.distress()
 }
 
 // othersAreHigh reports whether other caches or processes may be keeping the origin full, so that a cut in this one
@@ -167,7 +168,7 @@ func othersAreHigh(t record.Trial, r round) bool {
 }
 
 func trialOf(r round, c comparison) record.Trial {
-	return record.Trial{Excess: c.excess, AtOnce: r.atOnce, Others: r.others}
+	return record.Trial{Excess: c.excess, Failing: c.failing, AtOnce: r.atOnce, Others: r.others}
 }
 
 // firstCut aims under the number of loads that the origin runs at the baseline's speed.
@@ -236,11 +237,14 @@ func roundSize(s record.Search, soFar record.Tally) float64 {
 	}
 	variance := fitOf(soFar, s.Baseline).variance
 	size := max(100*variance, 8)
-	if unclear := soFar.Failed > 0 && soFar.Failed < 4; unclear || Success(s.Baseline) < 1-toleratedFailures {
+	if oftenFails(s.Baseline) {
 		size = max(size, 32)
 	}
 	if depth := s.Trial.AtOnce / s.Limit; depth > 2 {
 		size = min(size, max(25*variance/math.Pow(math.Log(depth), 2), s.Limit))
+	}
+	if soFar.Failed < 4 && (soFar.Failed > 0 || s.Trial.Failing) { // a few loads may all succeed, or fail, by chance
+		size = max(size, 32)
 	}
 	if s.Held {
 		size = min(size, 6*s.Limit) // so that it lasts about six load times at most

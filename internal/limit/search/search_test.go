@@ -109,6 +109,11 @@ func TestOneStepOfTheSearch(t *testing.T) {
 			round{loads: calls(32, 200*ms, 0), atOnce: 10, others: 60, pressed: true}, 120, false, 200 * ms, false,
 		},
 		{
+			"fewer loads fail, but still do where the origin would have room",
+			onTrial(5, record.Trial{Excess: ln(3), Failing: true, AtOnce: 32, Waits: 1}),
+			pressed(5, calls(20, 40*ms, 12)), 64, false, 40 * ms, false,
+		},
+		{
 			"an origin that is down keeps its times", onTrial(3, record.Trial{Excess: ln(20), AtOnce: 32, Waits: 1}),
 			pressed(3, calls(0, 0, 8)), 64, false, 40 * ms, false,
 		},
@@ -133,5 +138,15 @@ func TestOneStepOfTheSearch(t *testing.T) {
 				t.Errorf("the baseline is %v, want %v", took+noise, c.baseline)
 			}
 		})
+	}
+}
+
+func TestACutForFailuresIsNotJudgedByAFewLoadsThatSucceed(t *testing.T) {
+	for failing, want := range map[bool]float64{false: 6, true: 32} {
+		trial := record.Trial{Excess: 1, Failing: failing, AtOnce: 32}
+		s := record.Search{Limit: 6, Held: true, Baseline: calls(32, 40*ms, 0), Trial: trial}
+		if got := roundSize(s, calls(6, 40*ms, 0)); got != want {
+			t.Errorf("failing is %v, and the round needs %v loads, want %v", failing, got, want)
+		}
 	}
 }

@@ -49,6 +49,8 @@ func Timely(baseline record.Tally, keys int) time.Duration {
 // Success returns the share of a tally's calls that succeeded. It is 1 if there are none.
 func Success(t record.Tally) float64 { return 1 - ratio(t.Failed, t.Calls) }
 
+func oftenFails(baseline record.Tally) bool { return Success(baseline) < 1-toleratedFailures }
+
 func logOf(d time.Duration) float64 { return math.Log((max(d, 0) + noise).Seconds()) }
 
 func timeOf(log float64) time.Duration {
@@ -108,6 +110,9 @@ func compare(round, baseline record.Tally) (c comparison) {
 	}
 	usual := (baseline.Failed + 1) / (baseline.Calls + 2) // never 0, since a few calls cannot show that
 	byChance := 2 * math.Sqrt(usual*(1-usual)*(1/round.Calls+1/baseline.Calls))
+	if oftenFails(baseline) { // every round is then a chance of a false alarm
+		byChance *= 1.5
+	}
 	c.failing = Success(baseline)-Success(round) > toleratedFailures+byChance
 
 	c.excess = c.slower
