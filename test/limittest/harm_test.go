@@ -64,7 +64,7 @@ func TestTheFoundLimitDoesNoHarm(t *testing.T) {
 func TestWhereTheFoundLimitCostsReads(t *testing.T) {
 	testserver.Long(t)
 	for _, c := range []healthyCase{
-		{"a burst with deadlines of 3.5 loads", coldBurst(8, 200*ms, 3.5), 0.85},
+		{"a burst with deadlines of 3.5 loads", coldBurst(8, 200*ms, 3.5), 0.75},
 		{"a burst with deadlines of 2.5 loads", coldBurst(8, 200*ms, 2.5), 0.12},
 		{"a first start with 300 loads of 600 ms at once", aFirstStart(500, 600*ms), 0.72},
 		{"the origin becomes ten times slower", theOriginSlows(10), 0.78},

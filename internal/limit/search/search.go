@@ -79,9 +79,15 @@ func afterVainCut(s record.Search, r round, c comparison) record.Search {
 		s.Trial.Waits++
 		return s
 	}
+	trial := s.Trial
 	s.Baseline, s.Doubted = newBaseline(s.Baseline, r.loads), true
-	s.Held, s.Limit = false, max(r.first, 2*s.Trial.AtOnce)
 	s.Trial = record.Trial{}
+	if trial.AtOnce < r.first/4 && trial.Excess < math.Log(2) && !trial.Failing {
+		// A small origin's times have drifted. That does not undo what brought the limit so low.
+		s.Limit, s.Calm = trial.AtOnce, calmRounds
+		return s
+	}
+	s.Held, s.Limit = false, max(r.first, 2*trial.AtOnce)
 	return s
 }
 
@@ -129,13 +135,14 @@ func afterCalm(s record.Search, r round, c comparison) record.Search {
 func Guess(deadline time.Duration) time.Duration { return deadline / 4 }
 
 // firstBaseline takes the first round for the baseline, but without its failures. Its times are taken as they are if
-// callers were answered and a higher limit can serve the rest. Otherwise it is the more costly mistake to raise the
+// callers were answered with time to spare, and a higher limit can serve the rest. Otherwise it is the more costly mistake to raise the
 // limit, so they are taken to be no more than the guess.
 func firstBaseline(r round) record.Tally {
 	b := r.loads
 	b.Failed = 0
 	arithmeticMean := meanTime(b) + fitOf(b, record.Tally{}).variance/2
-	if shift := logOf(Guess(r.deadline)) - arithmeticMean; shift < 0 && (r.swamped || r.mostlyOverdue()) {
+	late := r.mostlyOverdue() || meanTime(b) > logOf(r.deadline/4*3)
+	if shift := logOf(Guess(r.deadline)) - arithmeticMean; shift < 0 && (r.swamped || late) {
 		b.TimeTime += shift * (2*b.Time + shift*b.Timed)
 		b.TimeSize += shift * b.Size
 		b.Time += shift * b.Timed

@@ -62,6 +62,7 @@ func TestOneStepOfTheSearch(t *testing.T) {
 			"unless the limit is swamped", search{Limit: 32},
 			round{loads: calls(32, 500*ms, 0), atOnce: 32, pressed: true, swamped: true}, 8, true, 250 * ms, true,
 		},
+		{"or its loads are barely in time", search{Limit: 32}, pressed(32, calls(32, 800*ms, 0)), 5, true, 250 * ms, true},
 		{"and its failures are not usual", search{Limit: 32}, pressed(32, calls(16, 40*ms, 16)), 8, true, 40 * ms, true},
 
 		{"open and calm: it triples", open, pressed(32, usual), 96, false, 40 * ms, false},
@@ -101,7 +102,11 @@ func TestOneStepOfTheSearch(t *testing.T) {
 			120, false, 200 * ms, false,
 		},
 		{
-			"unless other caches have yet to come down", onTrial(10, record.Trial{Excess: ln(5), AtOnce: 60, Others: 60}),
+			"but a small origin whose times drift stays held", onTrial(1, record.Trial{Excess: ln(1.5), AtOnce: 2}),
+			pressed(1, calls(32, 60*ms, 0)), 2, true, 60 * ms, false,
+		},
+		{
+			"and so does one while other caches have yet to come down", onTrial(10, record.Trial{Excess: ln(5), AtOnce: 60, Others: 60}),
 			round{loads: calls(32, 200*ms, 0), atOnce: 10, others: 60, pressed: true}, 10, true, 40 * ms, true,
 		},
 		{
