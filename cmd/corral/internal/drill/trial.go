@@ -171,7 +171,24 @@ func (t *trial) warmUp(ctx context.Context) (int, error) {
 		}
 		return values, t.origin.load(ctx, keys[0])
 	})
-	return int(loads.Load()), err
+	if err != nil || !t.Entrant.FleetCap {
+		return int(loads.Load()), err
+	}
+	return int(loads.Load()) + usualLoads, t.loadAsUsual(ctx)
+}
+
+const usualLoads = 16
+
+// loadAsUsual makes loads one at a time, on each node in turn. A found limit then knows how long they take on a quiet
+// origin, as it does in a fleet that has been running.
+func (t *trial) loadAsUsual(ctx context.Context) error {
+	load := func(ctx context.Context, key int) (int64, error) { return t.version.Load(), t.origin.load(ctx, key) }
+	for i := range usualLoads {
+		if _, err := t.nodes[i%len(t.nodes)].Refresh(ctx, i%t.keys(), load); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // prime gives every trial an origin in the same state. Otherwise the first would pay for the first query on each
