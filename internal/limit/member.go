@@ -28,8 +28,8 @@ const (
 
 // A member is one process's part in the record of a found limit.
 //
-// It joins when a load is held up, or most are late. It then makes one exchange after another (exchange.go): it reports to the record,
-// and adopts the slots that it is granted. It leaves when its loads have stopped queueing.
+// It joins when a load is held up, or most are late. It then makes one exchange after another (exchange.go): it reports
+// to the record, and adopts the slots that it is granted. It leaves when its loads have stopped queueing.
 type member struct {
 	found *found
 	l     *Limiter

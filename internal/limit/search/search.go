@@ -135,8 +135,8 @@ func afterCalm(s record.Search, r round, c comparison) record.Search {
 func Guess(deadline time.Duration) time.Duration { return deadline / 4 }
 
 // firstBaseline takes the first round for the baseline, but without its failures. Its times are taken as they are if
-// callers were answered with time to spare, and a higher limit can serve the rest. Otherwise it is the more costly mistake to raise the
-// limit, so they are taken to be no more than the guess.
+// callers were answered with time to spare, and a higher limit can serve the rest. Otherwise it is the more costly
+// mistake to raise the limit, so they are taken to be no more than the guess.
 func firstBaseline(r round) record.Tally {
 	b := r.loads
 	b.Failed = 0

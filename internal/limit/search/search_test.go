@@ -106,7 +106,7 @@ func TestOneStepOfTheSearch(t *testing.T) {
 			pressed(1, calls(32, 60*ms, 0)), 2, true, 60 * ms, false,
 		},
 		{
-			"and so does one while other caches have yet to come down", onTrial(10, record.Trial{Excess: ln(5), AtOnce: 60, Others: 60}),
+			"it waits for other caches to come down", onTrial(10, record.Trial{Excess: ln(5), AtOnce: 60, Others: 60}),
 			round{loads: calls(32, 200*ms, 0), atOnce: 10, others: 60, pressed: true}, 10, true, 40 * ms, true,
 		},
 		{
