@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/limit/search"
-	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 )
 
@@ -57,8 +56,6 @@ func (f *found) expected() int {
 	switch {
 	case f.member.held():
 		return f.member.grant.Slots
-	case mutant.Without(mutant.OpenLimit):
-		return 1
 	case f.member.heard:
 		return max(f.member.grant.Slots, f.window.slots())
 	}

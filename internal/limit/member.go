@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/limit/search"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 )
@@ -155,6 +156,9 @@ func (m *member) report(now time.Time) search.Report {
 		Lasts:  leaveAfter + 3*m.interval(), Leaving: m.done(now) && m.sample.open == 0,
 		Round: m.sample.round, Ended: m.sample.ended, Overdue: m.sample.overdue, Open: m.sample.open,
 		Deadline: f.deadline, First: search.FirstLimit,
+	}
+	if mutant.Without(mutant.OpenLimit) {
+		r.First = 1
 	}
 	if m.wroteAt.IsZero() || m.record.Search.Rounds == 0 {
 		r.Keys = f.keys()
