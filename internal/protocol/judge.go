@@ -159,6 +159,8 @@ func (ns *Namespace) judgeByDependencies(v *Verdict, c *Case, r *Reading) {
 			// The store may have had no room for the record. The tag's bucket has its invalidations, among others.
 			v.Err = cmp.Or(v.Err, r.headErr)
 			v.Deleted = v.Deleted || r.headErr == nil && (r.head.Gen != stamp.Gen || *r.head.Bucket(item.Key) > stamp.Count)
+			// There was no head at its load. One that has come and gone since then took its buckets with it.
+			v.Deleted = v.Deleted || stamp.Gen == 0 && ns.head.present.Load() > c.LoadedAt
 		case item.Err != nil:
 			v.Err = item.Err
 		case tag.Gen == 0 && mutant.Without(mutant.EvictedIsChanged):

@@ -27,6 +27,7 @@ type knownHead struct {
 	nearTTL clock.Atomic[clock.Time]     // the longest of the nodes' NearTTLs
 	heard   clock.Atomic[clock.Time]     // before the last read
 	used    clock.Atomic[clock.Time]     // about the time of the node's last read or write of a value
+	present clock.Atomic[clock.Tick]     // after the last read or write that found a head in the store
 	lost    atomic.Uint64                // the last generation that was found to be lost
 	missed  atomic.Bool                  // a read has failed, so the node may hold values that no marks have judged
 	inUse   Signal                       // wakes the poller
@@ -82,6 +83,9 @@ func (ns *Namespace) learn(h *record.Head) {
 	ns.learnClears(h.Marks(), h.ClearedAt != 0 && (ns.head.heard.Load() != 0 || ns.head.missed.Load()))
 	if h.ClearedAt != 0 {
 		ns.witnessSeen(witness{invalidation: invalidation{Clear, ns.Head}, left: position{n: h.Cleared}, at: h.ClearedAt})
+	}
+	if h.Gen != 0 {
+		ns.head.present.Raise(ns.Clock.Tick())
 	}
 	ns.head.mu.Lock()
 	defer ns.head.mu.Unlock()

@@ -156,3 +156,22 @@ func TestWhatAGroupLeavesInTheStoreExpires(t *testing.T) {
 		}
 	})
 }
+
+func TestHeadThatComesAndGoesOnAFullStoreLosesNoInvalidationOfATag(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		o := &rig.Origin{}
+		holder, way := r.Troubled(rig.Options{Adapt: rig.Tagged("t")})
+		way.Inject(rig.Fault{Full: true, Deaf: true})
+		r.Want(r.Get(holder, o), "k1")
+
+		writer := r.Node(rig.Options{})
+		r.OK(writer.DeleteTags(r.Context(), "t"))
+		r.OK(writer.Close())
+		rig.Pass(time.Second)
+		r.Overwrite("corral:test:t:t", nil)
+		r.Overwrite("corral:test:head", nil)
+
+		r.Want(r.Get(holder, o), "k2")
+		r.Want(r.Get(holder, o), "k2", corral.Hit)
+	})
+}
