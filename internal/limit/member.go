@@ -18,9 +18,6 @@ const (
 	// leaveAfter is how long a process stays in the record when none of its loads has queued.
 	leaveAfter = 500 * time.Millisecond
 
-	// oddTurn is how long a process keeps an odd slot that others want. A slot stands empty while it changes hands.
-	oddTurn = 150 * time.Millisecond
-
 	lookEvery = time.Second
 
 	// shutOutAfter is how long other processes may keep one from writing the record, before it takes a slot unasked.
@@ -152,7 +149,7 @@ func (m *member) report(now time.Time) search.Report {
 	f.sweep(now)
 	r := search.Report{
 		Node: m.node, Running: f.used(), Waiting: f.pool.waiting, Queued: f.pool.queue.len(),
-		InTurn: now.Sub(m.gainedAt) < oddTurn,
+		Gained: now.Sub(m.gainedAt),
 		Lasts:  leaveAfter + 3*m.interval(), Leaving: m.done(now) && m.sample.open == 0,
 		Round: m.sample.round, Ended: m.sample.ended, Overdue: m.sample.overdue, Open: m.sample.open,
 		Deadline: f.deadline, First: search.FirstLimit,

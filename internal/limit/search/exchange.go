@@ -16,6 +16,9 @@ const (
 	startsOverAfter = 10 * time.Second
 	forgetsAfter    = 10 * time.Minute
 
+	// oddTurn is how long a process keeps an odd slot that others want. A slot stands empty while it changes hands.
+	oddTurn = 150 * time.Millisecond
+
 	// MaxBaseline is the most weight, in calls, that a baseline has when it is passed on.
 	MaxBaseline = 128
 
@@ -30,7 +33,7 @@ type Report struct {
 	Queued  int
 	Keys    int           // that those loads are for. It is needed in the first round only.
 	Lasts   time.Duration // how long this stands without another report
-	InTurn  bool          // it has only just got its last slot
+	Gained  time.Duration // since it last got more slots
 	Leaving bool          // it needs no part of the limit any more
 
 	Round   int64        // when the round that the next three belong to began
@@ -85,7 +88,7 @@ func Exchange(f record.Found, now int64, r Report) (record.Found, Grant) {
 	}
 	f = judge(f, r)
 
-	g := share(f, i, limitOf(f.Search, r), r.InTurn)
+	g := share(f, i, limitOf(f.Search, r), r.Gained)
 	g.Sampling = f.Round.Loads.Calls+float64(Total(f).Open) < roundSize(f.Search, f.Round.Loads)
 	// A load that waits for another leaves its slot to the fleet, which may need it for that very load.
 	self.Slots = max(g.Slots, r.Running-r.Waiting)
@@ -188,7 +191,7 @@ func judge(f record.Found, r Report) record.Found {
 // If there is enough for all, it gets what it wants and some room to grow. Otherwise it takes free slots, up to its
 // part by demand. A fraction of a slot counts as a whole one unless some other node is short, so odd slots go round in
 // turn.
-func share(f record.Found, i, limit int, inTurn bool) Grant {
+func share(f record.Found, i, limit int, gained time.Duration) Grant {
 	self, all := f.Nodes[i], Total(f)
 	if all.Demand <= limit {
 		room := limit * (self.Demand + 1) / (all.Demand + len(f.Nodes))
@@ -199,11 +202,14 @@ func share(f record.Found, i, limit int, inTurn bool) Grant {
 		return n.Node != self.Node && n.Demand > 0 && n.Slots < max(int(partOf(n)), 1)
 	})
 	want := int(math.Ceil(partOf(self)))
-	if othersShort && self.Slots > 0 {
-		want = int(partOf(self))
-		if inTurn {
-			want = max(want, min(self.Slots, want+1))
-		}
+	whole := int(partOf(self))
+	turnHasCome := float64(gained)*partOf(self) >= float64(oddTurn)
+	switch {
+	case !othersShort:
+	case self.Slots > 0 && gained < oddTurn:
+		want = max(whole, min(self.Slots, whole+1))
+	case self.Slots > 0 || f.Search.Held && !turnHasCome:
+		want = whole
 	}
 	free := limit - (all.Slots - self.Slots)
 	if !f.Search.Held { // the room that others were given to grow is not kept for them

@@ -39,7 +39,8 @@ func TestANodesPartOfTheLimit(t *testing.T) {
 		{"and otherwise keeps", heldAt(3, using(1, 2, 50), using(2, 1, 50)), 2, 48, 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			_, got := Exchange(c.before, now, Report{Node: 1, Running: c.running, Queued: c.queued, First: FirstLimit})
+			report := Report{Node: 1, Running: c.running, Queued: c.queued, Gained: time.Hour, First: FirstLimit}
+			_, got := Exchange(c.before, now, report)
 			if got.Slots != c.want {
 				t.Errorf("got %d slots, want %d", got.Slots, c.want)
 			}
@@ -47,10 +48,22 @@ func TestANodesPartOfTheLimit(t *testing.T) {
 	}
 }
 
-func TestANodeKeepsAnOddSlotForItsTurn(t *testing.T) {
-	report := Report{Node: 1, Running: 1, Queued: 49, InTurn: true, First: FirstLimit}
-	if _, got := Exchange(heldAt(1, using(1, 1, 50), using(2, 0, 50)), now, report); got.Slots != 1 {
-		t.Errorf("got %d slots, want the one that it has just been given", got.Slots)
+func TestAnOddSlotGoesRoundInTurn(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		slots  int
+		gained time.Duration
+		want   int
+	}{
+		{"a node keeps it for its turn", 1, oddTurn / 2, 1},
+		{"then gives it up", 1, oddTurn, 0},
+		{"leaves it to the other", 0, oddTurn * 3 / 2, 0},
+		{"and takes it again", 0, oddTurn * 2, 1},
+	} {
+		report := Report{Node: 1, Running: c.slots, Queued: 50 - c.slots, Gained: c.gained, First: FirstLimit}
+		if _, got := Exchange(heldAt(1, using(1, c.slots, 50), using(2, 0, 50)), now, report); got.Slots != c.want {
+			t.Errorf("%s: got %d slots, want %d", c.name, got.Slots, c.want)
+		}
 	}
 }
 

@@ -153,7 +153,9 @@ func TestOnlyTheFleetsCapKeepsTheOriginUpInAFlush(t *testing.T) {
 	want(t, perNode, "a slow origin", perNode.PeakLoads == 20 && perNode.Flush.Bystander.P50 > 50*ms)
 	want(t, fleet, "a well origin", fleet.Flush.Bystander.Failed == 0 && fleet.Flush.Bystander.P50 <= 20*ms)
 	want(t, fleet, "more answers", fleet.Flush.Answered > max(free.Flush.Answered, perNode.Flush.Answered))
-	want(t, batched, "all answered", batched.AnsweredShare() == 1 && batched.Flush.Bystander.P50 <= 20*ms)
+	want(t, batched, "a well origin", batched.Flush.Bystander.P50 <= 20*ms)
+	// The first limit is eight times what this origin has cores for, which costs up to 2% of these 6 s.
+	want(t, batched, "nearly all answered", batched.AnsweredShare() > 0.97)
 }
 
 // burst returns the default burst, with a fixed cap for the fleet.
