@@ -18,6 +18,8 @@ const (
 
 	// oddTurn is how long a process keeps an odd slot that others want. A slot stands empty while it changes hands.
 	oddTurn = 150 * time.Millisecond
+	// maxTurns is how many turns a process leaves to others at most, however small its part is.
+	maxTurns = 5
 
 	// MaxBaseline is the most weight, in calls, that a baseline has when it is passed on.
 	MaxBaseline = 128
@@ -203,7 +205,7 @@ func share(f record.Found, i, limit int, gained time.Duration) Grant {
 	})
 	want := int(math.Ceil(partOf(self)))
 	whole := int(partOf(self))
-	turnHasCome := float64(gained)*partOf(self) >= float64(oddTurn)
+	turnHasCome := float64(gained)*max(partOf(self), 1.0/maxTurns) >= float64(oddTurn)
 	switch {
 	case !othersShort:
 	case self.Slots > 0 && gained < oddTurn:

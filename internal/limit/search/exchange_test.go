@@ -67,6 +67,13 @@ func TestAnOddSlotGoesRoundInTurn(t *testing.T) {
 	}
 }
 
+func TestANodeWithLittleDemandSoonHasItsTurn(t *testing.T) {
+	report := Report{Node: 1, Queued: 1, Gained: time.Second, First: FirstLimit}
+	if _, got := Exchange(heldAt(16, using(2, 14, 5000)), now, report); got.Slots != 1 {
+		t.Errorf("got %d slots, want 1", got.Slots)
+	}
+}
+
 func TestARoundWaitsForNineInTenOfItsLoads(t *testing.T) {
 	for open, rounds := range map[int]int{3: 1, 2: 2} {
 		report := Report{Node: 1, Running: 16, Round: now, Ended: calls(18, 40*ms, 0), Open: open, First: FirstLimit}
