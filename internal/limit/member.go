@@ -18,6 +18,7 @@ const (
 	// leaveAfter is how long a process stays in the record when none of its loads has queued.
 	leaveAfter = 500 * time.Millisecond
 
+	// lookEvery is how often a process whose loads are late looks for a held limit.
 	lookEvery = time.Second
 
 	// shutOutAfter is how long other processes may keep one from writing the record, before it takes a slot unasked.

@@ -22,8 +22,8 @@ const (
 type window struct {
 	size     float64
 	baseline record.Tally
-	late     float64   // the share of the last few loads that were
 	at       time.Time // when those were last aged
+	late     float64   // the share of the last few loads that were late
 	since    time.Time // when the first load began
 }
 

@@ -203,9 +203,9 @@ func share(f record.Found, i, limit int, gained time.Duration) Grant {
 	othersShort := slices.ContainsFunc(f.Nodes, func(n record.Share) bool {
 		return n.Node != self.Node && n.Demand > 0 && n.Slots < max(int(partOf(n)), 1)
 	})
-	want := int(math.Ceil(partOf(self)))
-	whole := int(partOf(self))
-	turnHasCome := float64(gained)*max(partOf(self), 1.0/maxTurns) >= float64(oddTurn)
+	part := partOf(self)
+	whole, want := int(part), int(math.Ceil(part))
+	turnHasCome := float64(gained)*max(part, 1.0/maxTurns) >= float64(oddTurn)
 	switch {
 	case !othersShort:
 	case self.Slots > 0 && gained < oddTurn:
