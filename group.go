@@ -25,6 +25,7 @@ import (
 // A value with more than 4,096 sources, counting the sources and tags of its sources, goes on any invalidation in the
 // group. The values of a batch share its sources, unless [PerKey] sets them apart.
 type Group struct {
+	groupHandle
 	opts       GroupOptions // with its defaults
 	ownLimiter bool
 	shared     *engine.Group
@@ -33,6 +34,8 @@ type Group struct {
 	mu      sync.Mutex
 	members map[string]func() error // the Close of each, by Name; nil once the group is closed
 }
+
+type groupHandle = engine.GroupHandle
 
 // GroupOptions configures a [Group]. The zero value is a group for this process alone.
 type GroupOptions struct {
@@ -70,6 +73,7 @@ func NewGroup(o GroupOptions) (*Group, error) {
 		}
 	}
 	g.shared = engine.NewGroup(o.Name, o.Store, o.StoreTimeout, o.Logger)
+	g.groupHandle = g.shared.Handle()
 	g.close = sync.OnceValue(g.closeAll)
 	return g, nil
 }

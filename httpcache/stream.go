@@ -29,6 +29,8 @@ type stream struct {
 	entry   *entry          // without its body
 	head    head
 	body    *body
+
+	leaderOnly func() bool // the handler has since read inside a transaction of the leader's
 }
 
 // isSlow waits until a body is due to be streamed, or until there is nothing more to wait for.
@@ -44,6 +46,7 @@ func isSlow(ctx context.Context, b *body) bool {
 func (l *load) awaitBody(ctx context.Context, c *call, s httpformat.Response) (progress, error) {
 	if e := newEntry(s); l.mayStream && !e.isMarker() && isSlow(ctx, c.body) {
 		live := &stream{key: l.key, leader: l.x, loadCtx: ctx, entry: e, head: c.head, body: c.body}
+		live.leaderOnly = engine.CallerOnly(ctx)
 		l.x.cache.waiting.publish(live)
 		defer l.x.cache.waiting.withdraw(live)
 	}
@@ -192,11 +195,17 @@ func (x *exchange) deliver(r *http.Request, s *stream, from *reader) error {
 	x.w.WriteHeader(s.head.status)
 
 	var sent maphash.Hash
-	p, err := x.copyBody(r.Context(), io.MultiWriter(x.w, &sent), from, true)
+	out := io.MultiWriter(x.w, &sent)
+	if x != s.leader {
+		out = whileShared{out, s}
+	}
+	p, err := x.copyBody(r.Context(), out, from, true)
 	if p.overflow != "" {
 		x.cache.notShared.add(p.overflow) // too late for Cache-Status
 	}
 	switch {
+	case errors.Is(err, errLeaderOnly):
+		return errBrokenBody
 	case errors.Is(err, errFellBehind):
 		from.close()
 		return x.resume(r.Context(), originalOf(s.key, s.entry), from.offset, &sent)
@@ -204,4 +213,19 @@ func (x *exchange) deliver(r *http.Request, s *stream, from *reader) error {
 		return errBrokenBody
 	}
 	return err
+}
+
+var errLeaderOnly = errors.New("the rest of the response is for another client")
+
+// whileShared passes a stream on to a client other than its leader, for as long as it may.
+type whileShared struct {
+	io.Writer
+	stream *stream
+}
+
+func (w whileShared) Write(p []byte) (int, error) {
+	if w.stream.leaderOnly() {
+		return 0, errLeaderOnly
+	}
+	return w.Writer.Write(p)
 }

@@ -24,13 +24,14 @@ const (
 	kinds
 )
 
-// A Name stands for a key or a tag. It is a hash, and two that were equal would only distrust each other's copies.
+// A Name stands for a key or a tag. It is a hash, and two that were equal would only distrust each other's copies. Those
+// of a feed are odd.
 type Name uint64
 
 var seed = maphash.MakeSeed()
 
 // NameOf returns the name of a key or a tag.
-func NameOf[N comparable](n N) Name { return Name(maphash.Comparable(seed, n)) }
+func NameOf[N comparable](n N) Name { return Name(maphash.Comparable(seed, n)) &^ 1 }
 
 // A Tracker holds the tick of the last change of each kind to one name.
 type Tracker [kinds]clock.Atomic[clock.Tick]
@@ -47,9 +48,9 @@ func (t *Tracker) record(k Kind, tick clock.Tick) {
 // name. An older change counts as one to every name that is not tracked, which errs towards distrust.
 type Log struct {
 	All      Tracker // changes to everything
-	Anything Tracker // the last invalidation of any name, as a deletion
+	anything Tracker // the last invalidation of any name, as a deletion
 
-	latest clock.Atomic[clock.Tick] // the last change, once its trackers have it
+	latest clock.Atomic[clock.Tick] // the last change that a value may watch, once its trackers have it
 	clock  *clock.Clock
 
 	mu            sync.Mutex
@@ -57,6 +58,10 @@ type Log struct {
 	sweepAt       int
 	recent, older map[Name][kinds]clock.Tick
 	forgotten     Tracker
+
+	// See feed.go.
+	buckets         []clock.Tick // nil until a feed's name changes
+	anythingWatched bool
 }
 
 // New returns a log that takes its ticks from c.
@@ -79,7 +84,17 @@ func (l *Log) Track(name Name) *Tracker {
 		t[k].Raise(l.last(name, k))
 	}
 	l.tracked[name] = weak.Make(t)
+	l.latest.Raise(t.Last(Any))
 	return t
+}
+
+// TrackAnything returns a tracker that has each invalidation of any name, as a deletion.
+func (l *Log) TrackAnything() *Tracker {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.anythingWatched = true
+	l.latest.Raise(l.anything.Last(Any))
+	return &l.anything
 }
 
 // Sweep frees the memory of the trackers that are no longer in use.
@@ -99,6 +114,9 @@ func (l *Log) sweepLocked() {
 }
 
 func (l *Log) last(name Name, k Kind) clock.Tick {
+	if name.isFeeds() {
+		return l.lastInBucket(name, k)
+	}
 	return max(l.recent[name][k], l.older[name][k], l.forgotten.Last(k))
 }
 
@@ -106,6 +124,9 @@ func (l *Log) last(name Name, k Kind) clock.Tick {
 func (l *Log) Invalidated(name Name) clock.Tick {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if t := l.tracked[name].Value(); t != nil && name.isFeeds() {
+		return t.Last(Deleted)
+	}
 	return max(l.last(name, Expired), l.last(name, Deleted))
 }
 
@@ -118,7 +139,7 @@ func (l *Log) RecordAll(k Kind) {
 	l.latest.Raise(tick)
 }
 
-// Record notes a change to a name, and returns its tick.
+// Record notes a change to a name that is not a feed's, and returns its tick.
 func (l *Log) Record(name Name, k Kind) clock.Tick {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,7 +147,7 @@ func (l *Log) Record(name Name, k Kind) clock.Tick {
 	if t := l.tracked[name].Value(); t != nil {
 		t.record(k, tick)
 	}
-	l.Anything.record(Deleted, tick)
+	l.anything.record(Deleted, tick)
 	l.latest.Raise(tick)
 
 	if len(l.recent) == maxRecent {

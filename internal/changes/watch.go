@@ -16,11 +16,12 @@ type Dependency struct {
 	*Tracker
 	IsSource bool
 
-	// Includes is a change that the value already has, because its loader made it by a Refresh of the source; or 0.
+	// Includes is a tick up to which the value has the source's changes; or 0. Its loader made the last by a Refresh, or
+	// read the database after it.
 	Includes clock.Tick
 }
 
-// Latest returns the tick of the last change to anything.
+// Latest returns the tick of the last change to anything that is tracked.
 func (l *Log) Latest() clock.Tick { return l.latest.Load() }
 
 // Quiet reports whether the log has nothing at all to say of a value since a tick. It is what a hit asks, so it returns
@@ -35,7 +36,9 @@ func (l *Log) Quiet(w *Watch, since clock.Tick) bool {
 		last = max(last, w.Key.Last(Any))
 	}
 	for _, d := range w.Others {
-		last = max(last, d.Last(Any))
+		if tick := d.Last(Any); tick > d.Includes {
+			last = max(last, tick)
+		}
 	}
 	if last <= since && len(w.Others) > 1 { // for fewer, the write would cost more than it saves
 		w.checked.Raise(latest)

@@ -60,7 +60,12 @@ func (n *Node) takeAnswer(r *read) error {
 	a := &r.flight.answer
 	r.disabled = r.disabled || r.flight.onlyForEarlier.Load()
 	tooLate := a.confirmed <= r.began && !mutant.Without(mutant.LateJoinerRule)
+	if !r.leads || !a.loaded { // a load may take longer than MaxLag
+		tooLate = tooLate || !a.held.state().TrustedAt(r.beganAt)
+	}
 	switch {
+	case a.callerOnly && !r.takeCallerOnly():
+		n.goRound(r, &answer{})
 	case tooLate || a.held == nil && a.err == nil || r.refresh != nil && !r.isRefreshedBy(a):
 		n.goRound(r, a)
 	case a.err != nil:

@@ -17,8 +17,9 @@ import (
 // it is immutable, but for its atomic fields.
 type Copy struct {
 	Loaded, Stale clock.Time // as in policy.Life
-	deltaMicros   uint32     // its Delta, in half a word so that the next field costs a copy nothing
+	deltaMicros   uint32     // its Delta, in half a word so that the next fields cost a copy nothing
 	ordinary      bool       // see isYoung
+	followed      bool       // it depends on the feed
 	*details
 
 	// confirmed is a tick from before the copy was last known to be right: before the store call that found it, or
@@ -31,6 +32,7 @@ type details struct {
 	policy.Status
 	failure record.Failure // its At only tells one failure from another: see FailingUntil
 	size    int
+	feed    feedTrust
 	watch   *changes.Watch
 	meta    *record.Value // without its Data; all zero in a plain copy
 	stored  *stored       // nil without a store
@@ -104,7 +106,8 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 		c.Stale = min(c.Stale, n.clock.Now()) // even if the clock that marked it is ahead
 	}
 	isFresh := status.Content == policy.Found && !status.Expired
-	c.ordinary = isFresh && n.cfg.KeepWarm == 0 && n.cfg.Strategy.SparesFirstHalf()
+	c.ordinary = isFresh && n.cfg.KeepWarm == 0 && n.cfg.Strategy.SparesFirstHalf() && d.Feed.Until == 0
+	c.followed = d.Feed.ReadAt != 0
 	isPlain := d.size == 0 && !d.HasDependencies() && d.FreshBy == 0 && d.EndsBy == 0 && !d.refreshed && !d.unkept
 	if isPlain && n.plain != nil && status == n.plain.Status {
 		c.details = n.plain
@@ -114,6 +117,7 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 	dependencies := n.names.Dependencies(&d.Value)
 	c.details = &details{Status: status, size: d.size, meta: new(d.Value), loadFacts: d.loadFacts}
 	c.meta.Data = nil
+	c.feed = n.feedTrustOf(d.Feed, offset)
 	c.watch = n.newWatch(&d.Value, dependencies, d.includes)
 	if n.ns.HasStore() {
 		c.stored = &stored{key: k, dependencies: dependencies}
@@ -127,13 +131,12 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 func (n *Node) newWatch(v *record.Value, dependencies []string, includes map[string]clock.Tick) *changes.Watch {
 	w := &changes.Watch{Cache: n.cleared}
 	for i, name := range dependencies {
-		tracker := &n.changes.Anything // see record.Everything
-		if name != n.names.Head {
-			tracker = n.changes.Track(changes.NameOf(name))
-		}
 		w.Others = append(w.Others, changes.Dependency{
-			Tracker: tracker, IsSource: i >= len(v.Tags), Includes: includes[name],
+			Tracker: n.trackDependency(name), IsSource: i >= len(v.Tags), Includes: includes[name],
 		})
+	}
+	if v.Feed.ReadAt != 0 && n.ns.HasStore() {
+		w.Others = append(w.Others, changes.Dependency{Tracker: n.changes.Track(n.ns.MissedFeedNotices())})
 	}
 	last := n.names.Member
 	for _, s := range v.Sources {
@@ -143,6 +146,13 @@ func (n *Node) newWatch(v *record.Value, dependencies []string, includes map[str
 		}
 	}
 	return w
+}
+
+func (n *Node) trackDependency(key string) *changes.Tracker {
+	if key == n.names.Head { // see record.Everything
+		return n.changes.TrackAnything()
+	}
+	return n.changes.Track(n.ns.NameOf(key))
 }
 
 func contentOf(v *record.Value) policy.Content {
@@ -186,7 +196,8 @@ func (c *Copy) state() policy.State {
 	if c == nil {
 		return policy.State{}
 	}
-	return policy.State{Life: policy.Life{Loaded: c.Loaded, Stale: c.Stale, Delta: c.delta()}, Status: &c.Status}
+	life := policy.Life{Loaded: c.Loaded, Stale: c.Stale, Delta: c.delta()}
+	return policy.State{Life: life, Status: &c.Status, TrustedUntil: c.feed.end()}
 }
 
 // delta returns how long the copy's load took.

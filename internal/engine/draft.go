@@ -18,7 +18,7 @@ type draft struct {
 	value Boxed
 	size  int
 
-	// includes has, by the key of a source's record, a change that the loader made itself by a Refresh of that source.
+	// includes has changes.Dependency.Includes, by the key of a source's record.
 	includes map[string]clock.Tick
 }
 

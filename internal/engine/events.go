@@ -26,9 +26,12 @@ func (g listener) Changed(op protocol.Op, name string, own bool) {
 
 // logChange applies a change to the copies that it concerns. The caller holds g.mu.
 func (g *Group) logChange(op protocol.Op, name string) {
-	if name == g.names.Head {
+	switch {
+	case name == g.names.Head:
 		g.ns.Changes.RecordAll(changes.Deleted)
-	} else {
+	case g.names.IsFeedSource(name):
+		g.ns.Changes.RecordFeed(changes.FeedNameOf(name))
+	default:
 		g.ns.Changes.Record(changes.NameOf(name), kindOf(op))
 	}
 }

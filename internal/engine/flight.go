@@ -76,12 +76,13 @@ type flight struct {
 
 // An answer is how a flight ended. The zero answer sends every caller round again.
 type answer struct {
-	held      *Copy
-	err       error
-	loaded    bool // by this flight
-	at        clock.Time
-	storeErr  error      // why the store could not confirm the copy, if it could not
-	confirmed clock.Tick // callers who began before this may take it
+	held       *Copy
+	err        error
+	loaded     bool // by this flight
+	callerOnly bool // see calleronly.go
+	at         clock.Time
+	storeErr   error      // why the store could not confirm the copy, if it could not
+	confirmed  clock.Tick // callers who began before this may take it
 }
 
 // moveTo is the only way that a flight changes state. The caller holds the node's mutex.

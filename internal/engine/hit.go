@@ -18,7 +18,7 @@ func (n *Node) Hit(ctx context.Context, c *Copy) (now clock.Time, draw float64, 
 	}
 	now = n.clock.Now()
 	confirmed := c.confirmed.Load()
-	if c.isYoung(now) && now.Sub(confirmed.Time()) < n.trustFor/2 && n.changes.Latest() <= confirmed {
+	if n.isYoung(c, now) && now.Sub(confirmed.Time()) < n.trustFor/2 && n.changes.Latest() <= confirmed {
 		n.counts.Reads.Add(uint8(n.HitOutcome()))
 		return now, 0, true
 	}
@@ -42,7 +42,9 @@ func (n *Node) Hit(ctx context.Context, c *Copy) (now clock.Time, draw float64, 
 
 // isYoung reports whether c is an ordinary value in the first half of its life, which no strategy refreshes. That is
 // most hits, and it spares them a trip to memory for the details.
-func (c *Copy) isYoung(now clock.Time) bool { return c.ordinary && now-c.Loaded < c.Stale-now }
+func (n *Node) isYoung(c *Copy, now clock.Time) bool {
+	return c.ordinary && now-c.Loaded < c.Stale-now && (!c.followed || n.feedLag.CurrentAt(now))
+}
 
 func newDraw() float64 { return 1 - random.Float64() }
 
@@ -71,7 +73,7 @@ func (n *Node) StoreHit(ctx context.Context, c *Copy) (seen *Seen, ok bool) {
 	if s.item.Err == nil && s.matches(c) {
 		cases := [1]protocol.Case{{Key: s.key.name, Value: c.meta, LoadedAt: c.loadedAt}}
 		n.ns.Gather(ctx, &reading, cases[:])
-		if s.confirm(c, n.ns.Judge(&cases[0], &reading)) && c.isYoung(n.clock.Now()) && !n.Closed() {
+		if s.confirm(c, n.ns.Judge(&cases[0], &reading)) && n.isYoung(c, n.clock.Now()) && !n.Closed() {
 			n.counts.Reads.Add(uint8(Hit))
 			return nil, true
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/protocol"
@@ -30,6 +31,8 @@ type inputs struct {
 	direct map[record.SourceName]directRead
 	shared sourceSet          // that count for all its values
 	perKey map[any]*sourceSet // that count for one, by corral.PerKey
+
+	trackers []*changes.Tracker // of the feed's sources, which the log tells apart only while they are tracked
 }
 
 // A directRead is how a key stood when the loader itself read it. It is zero if it got no value, or two that differ.
@@ -40,11 +43,11 @@ type directRead struct {
 
 // A sourceSet is the sources of some values, and the state that they were in.
 type sourceSet struct {
-	// counts has the lowest count that each source came with, from the values that were read. A key that the loader has
-	// only read itself has notInherited.
-	counts map[record.SourceName]uint64
-	list   []record.Source // see listSources
+	since map[record.SourceName]judgedSince // the earliest that each source came with
+	list  []record.Source                   // see listSources
 
+	feed        record.FeedTimes
+	unfollowed  bool       // the loader itself read what the feed cannot follow
 	endsBy      clock.Unix // as in record.Lineage
 	failed      bool       // one gave an error
 	suspect     bool       // one was stale, or was itself built from a source that was stale or failed
@@ -53,7 +56,14 @@ type sourceSet struct {
 	disabled    bool       // one was of a cache that is off, or was built from such a value
 	dead        bool       // one's counts cannot be compared with the load's, or it is known to have been deleted
 
-	originLag time.Duration // the longest of the caches whose reads were bypassed, or 0
+	originLag time.Duration // the longest of the caches whose reads were bypassed or may have met a replica, or 0
+}
+
+// judgedSince says which invalidations of a source count against a value: those that come later.
+type judgedSince struct {
+	count uint64     // in the store. A key that the loader has only read itself has notInherited
+	tick  clock.Tick // in the change log, if that is after the load began; or 0
+	own   bool       // it is a feed's, and came with no value that was read
 }
 
 const notInherited = math.MaxUint64
@@ -74,6 +84,12 @@ func PerKey(ctx context.Context) context.Context {
 	return context.WithValue(ctx, perKeyKey{}, ctx.Value(loaderKey{}))
 }
 
+// isPerKey reports whether ctx has the mark of its loader. What the loader of a bypassed read reads is for keys of its
+// own, and not for the outer loader's.
+func isPerKey(ctx context.Context) bool {
+	return ctx.Value(perKeyKey{}) == ctx.Value(loaderKey{}) && bypassedCallOf(ctx) == nil
+}
+
 // outerOf returns the loader for which a read of n with this context names a source, or nil.
 func (n *Node) outerOf(ctx context.Context) *runningLoader {
 	if n.group.loading.Load() == 0 || mutant.Without(mutant.Sources) {
@@ -88,8 +104,7 @@ func (n *Node) outerOf(ctx context.Context) *runningLoader {
 // noteSources adds reads that have finished to the sources of the loader that made them.
 func (n *Node) noteSources(ctx context.Context, outer *runningLoader, reads []*read) {
 	isOwnKey := map[any]bool{}
-	// What the loader of a bypassed read has read is for keys of its own, not for the outer loader's.
-	if ctx.Value(perKeyKey{}) == ctx.Value(loaderKey{}) && bypassedCallOf(ctx) == nil {
+	if isPerKey(ctx) {
 		for _, user := range outer.keys {
 			isOwnKey[user] = true
 		}
@@ -115,6 +130,7 @@ func (n *Node) noteSources(ctx context.Context, outer *runningLoader, reads []*r
 // stateOfSource returns the state that a read found its key in. gen is that of the loader's stamp.
 func (n *Node) stateOfSource(r *read, given *Copy, gen uint64) *sourceSet {
 	state := &sourceSet{
+		feed:        given.meta.Feed,
 		endsBy:      given.meta.EndsBy,
 		failed:      r.result.from == nil && !errors.Is(r.result.Err, ErrMiss),
 		suspect:     r.result.Stale || given.meta.FreshBy != 0,
@@ -126,6 +142,13 @@ func (n *Node) stateOfSource(r *read, given *Copy, gen uint64) *sourceSet {
 	if r.bypassed {
 		state.originLag = n.cfg.OriginLag
 	}
+	if r.result.Stale && state.feed.ReadAt != 0 {
+		// It may be past its trust already. Like any value that is built on a stale one, the new value has a second.
+		state.feed.ReadAt = clock.Wall()
+		if state.feed.Until != 0 {
+			state.feed.Until = state.feed.ReadAt.Add(suspectFor)
+		}
+	}
 	return state
 }
 
@@ -136,7 +159,6 @@ func (log *inputLog) add(name record.SourceName, user any, given *Copy, state *s
 	in := &log.soFar
 	if in.direct == nil {
 		in.direct = map[record.SourceName]directRead{}
-		in.perKey = map[any]*sourceSet{}
 	}
 	direct := directRead{refreshedAt: given.refreshedAt}
 	if given.stored != nil {
@@ -147,46 +169,63 @@ func (log *inputLog) add(name record.SourceName, user any, given *Copy, state *s
 	}
 	in.direct[name] = direct
 
-	set := &in.shared
-	if perKey {
-		set = cmp.Or(in.perKey[user], new(sourceSet))
-		in.perKey[user] = set
-	}
-	set.add(name, notInherited)
+	set := in.setOf(user, perKey)
+	set.add(name, judgedSince{count: notInherited})
 	set.inherit(given)
 	set.merge(state)
 }
 
-func (set *sourceSet) add(name record.SourceName, count uint64) {
-	if set.counts == nil {
-		set.counts = map[record.SourceName]uint64{}
+// setOf returns the set to add to: that of one key, or else the shared one.
+func (in *inputs) setOf(user any, perKey bool) *sourceSet {
+	if !perKey {
+		return &in.shared
 	}
-	if had, ok := set.counts[name]; !ok || count < had {
-		set.counts[name] = count
+	if in.perKey == nil {
+		in.perKey = map[any]*sourceSet{}
 	}
+	if in.perKey[user] == nil {
+		in.perKey[user] = new(sourceSet)
+	}
+	return in.perKey[user]
+}
+
+func (set *sourceSet) add(name record.SourceName, since judgedSince) {
+	if set.since == nil {
+		set.since = map[record.SourceName]judgedSince{}
+	}
+	if had, ok := set.since[name]; ok {
+		since.count = min(since.count, had.count)
+		since.tick = min(since.tick, had.tick)
+		since.own = since.own && had.own
+	}
+	set.since[name] = since
 }
 
 // inherit adds the tags and the sources of a copy. If one of them had expired when the copy was read, that Expire does
 // not count again: the new value would be stale from the start, and every read would load it.
 func (set *sourceSet) inherit(c *Copy) {
-	countOf := func(i int) uint64 {
+	sinceOf := func(i int) judgedSince {
+		count := c.meta.StampFor(i).Count
 		if c.stored != nil && i < len(c.stored.expiredCounts) {
-			return max(c.meta.StampFor(i).Count, c.stored.expiredCounts[i])
+			count = max(count, c.stored.expiredCounts[i])
 		}
-		return c.meta.StampFor(i).Count
+		return judgedSince{count: count}
 	}
 	for i, tag := range c.meta.Tags {
-		set.add(record.TagSource(tag), countOf(i))
+		set.add(record.TagSource(tag), sinceOf(i))
 	}
 	for i := 0; i < len(c.meta.Sources) && !mutant.Without(mutant.InheritedSources); i++ {
-		set.add(c.meta.Sources[i].Name, countOf(len(c.meta.Tags)+i))
+		set.add(c.meta.Sources[i].Name, sinceOf(len(c.meta.Tags)+i))
 	}
 }
 
 func (set *sourceSet) merge(other *sourceSet) {
-	for name, count := range other.counts {
-		set.add(name, count)
+	for name, since := range other.since {
+		set.add(name, since)
 	}
+	set.feed.ReadAt = earlier(set.feed.ReadAt, other.feed.ReadAt)
+	set.feed.Until = earlier(set.feed.Until, other.feed.Until)
+	set.unfollowed = set.unfollowed || other.unfollowed
 	set.endsBy = earlier(set.endsBy, other.endsBy)
 	set.failed = set.failed || other.failed
 	set.suspect = set.suspect || other.suspect
@@ -217,11 +256,13 @@ func (log *inputLog) take() *inputs {
 // keepFrom gives the inputs the tags and the sources of the value that the loader got from Previous, and has returned.
 func (in *inputs) keepFrom(previous *record.Value) {
 	in.tags = slices.Concat(in.tags, previous.Tags)
+	kept := sourceSet{feed: previous.Feed}
 	for _, s := range previous.Sources {
-		in.shared.add(s.Name, s.Count)
-		for _, set := range in.perKey {
-			set.add(s.Name, s.Count)
-		}
+		kept.add(s.Name, judgedSince{count: s.Count})
+	}
+	in.shared.merge(&kept)
+	for _, set := range in.perKey {
+		set.merge(&kept)
 	}
 }
 

@@ -112,14 +112,15 @@ func (n *Node) joinOrStart(ctx context.Context, reads []*read, loader Loader, no
 func (n *Node) chooseFlight(r *read, loader *boundLoader, outer *outerLoaders, now clock.Time) (waits bool) {
 	r.flight = nil
 	var f *flight
-	if n.cfg.Strategy.Shares || r.refresh != nil {
+	alone := r.turnedAway >= maxTurnedAway
+	if (n.cfg.Strategy.Shares || r.refresh != nil) && !alone {
 		f = n.joinable(r)
 	}
 	c := r.seen.held
 	running := f != nil || n.cfg.Strategy.Leases && c != nil && c.stored != nil && c.stored.leased
 	waits = r.action == policy.Wait || r.action == policy.Lead && !running
 	maxKeys, cycleErr := outer.checkWait(n.flights[r.seen.key.user])
-	neverWait := waits && (maxKeys > 0 || outer.inLoadMany)
+	neverWait := waits && (maxKeys > 0 || outer.inLoadMany || alone)
 	switch {
 	case n.Closed():
 		r.fail(ErrClosed)

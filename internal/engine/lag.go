@@ -22,8 +22,8 @@ func (n *Node) applyOriginLag(r *callResult, kl keyLoad, invalidatedAt clock.Uni
 	n.applyLag(r, kl, invalidatedAt, n.cfg.OriginLag)
 }
 
-// applySourceLag is applyOriginLag for the sources of a loader that has made a bypassed read, which has no value of its
-// own to be cut short. records are those of the draft's sources, or nil to go by what this node has made or heard of.
+// applySourceLag is applyOriginLag for the sources that have no value of their own to be cut short: those of a bypassed
+// read, and a feed's. records are those of the draft's sources, or nil to go by what this node has made or heard of.
 func (n *Node) applySourceLag(r *callResult, kl keyLoad, records []*storeclient.Item) {
 	if kl.sources.originLag == 0 {
 		return
@@ -34,7 +34,9 @@ func (n *Node) applySourceLag(r *callResult, kl keyLoad, records []*storeclient.
 		at = max(at, r.head.LastClearOf(member))
 		switch {
 		case s.Name == record.Everything:
-			at = max(at, r.head.AdvancedAt, n.wallAt(n.changes.Anything.Last(changes.Deleted)))
+			at = max(at, r.head.AdvancedAt, n.wallAt(n.changes.TrackAnything().Last(changes.Deleted)))
+		case records != nil && n.names.IsFeedSource(records[i].Key):
+			at = max(at, record.ParseTag(records[i].Value).DeletedBy())
 		case records != nil:
 			at = max(at, lastInvalidation(records[i]))
 		default:
@@ -107,7 +109,7 @@ func (n *Node) invalidatedHere(k key, tags []string) clock.Unix {
 func (n *Node) lastChange(names ...string) clock.Unix {
 	tick := n.changes.All.Last(changes.Deleted)
 	for _, name := range names {
-		tick = max(tick, n.changes.Invalidated(changes.NameOf(name)))
+		tick = max(tick, n.changes.Invalidated(n.ns.NameOf(name)))
 	}
 	return n.wallAt(tick)
 }

@@ -23,23 +23,19 @@ const (
 var errUnconfirmedSource = errors.New("the store could not confirm one of its sources")
 
 func (set *sourceSet) tooMany() bool {
-	_, inherited := set.counts[record.Everything]
-	return inherited || len(set.counts) > maxSources
+	_, inherited := set.since[record.Everything]
+	return inherited || len(set.since) > maxSources
 }
 
 // listSources returns the set's sources in order. Those that the loader read itself are judged by the count of its
 // stamp, or by that in later if they have one there.
 func (in *inputs) listSources(set *sourceSet, stamp record.Stamp, later map[record.SourceName]uint64) []record.Source {
 	if set.tooMany() {
-		count := stamp.Count
-		if inherited, ok := set.counts[record.Everything]; ok {
-			count = min(count, inherited)
-		}
-		return []record.Source{{Name: record.Everything, Count: count}}
+		return set.listAsEverything(stamp)
 	}
 	var list []record.Source
-	for _, name := range slices.Sorted(maps.Keys(set.counts)) {
-		count := set.counts[name]
+	for _, name := range slices.Sorted(maps.Keys(set.since)) {
+		count := set.since[name].count
 		if _, isDirect := in.direct[name]; isDirect {
 			count = min(count, max(stamp.Count, later[name]))
 		}
@@ -48,11 +44,25 @@ func (in *inputs) listSources(set *sourceSet, stamp record.Stamp, later map[reco
 	return list
 }
 
+// listAsEverything is listSources for a set that has too many. It keeps the two that say how far to trust the value.
+func (set *sourceSet) listAsEverything(stamp record.Stamp) (list []record.Source) {
+	for _, name := range []record.SourceName{record.WholeFeed, record.AnyChange} {
+		if since, ok := set.since[name]; ok {
+			list = append(list, record.Source{Name: name, Count: since.count})
+		}
+	}
+	count := stamp.Count
+	if inherited, ok := set.since[record.Everything]; ok {
+		count = min(count, inherited.count)
+	}
+	return append(list, record.Source{Name: record.Everything, Count: count})
+}
+
 // setsOf returns the sets that the result's values have, each once.
 func (r *callResult) setsOf() map[*sourceSet]key {
 	sets := map[*sourceSet]key{}
 	for _, kl := range r.loads {
-		if kl.draft != nil && len(kl.sources.counts) > 0 && !kl.flight.disabled {
+		if kl.draft != nil && len(kl.sources.since) > 0 && !kl.flight.disabled {
 			sets[kl.sources] = kl.flight.key
 		}
 	}
@@ -70,7 +80,7 @@ func (n *Node) giveSources(r *callResult) {
 		}
 	}
 	for _, kl := range r.loads {
-		if kl.draft != nil && len(kl.sources.counts) > 0 {
+		if kl.draft != nil && len(kl.sources.since) > 0 {
 			n.limitBySources(r, kl)
 		}
 	}
@@ -79,9 +89,10 @@ func (n *Node) giveSources(r *callResult) {
 // judgeInherited judges, once and for all, what a set with too many sources has from other values.
 func (n *Node) judgeInherited(r *callResult, k key, set *sourceSet) {
 	var inherited []record.Source
-	for name, count := range set.counts {
-		if count != notInherited && r.headErr == nil {
-			inherited = append(inherited, record.Source{Name: name, Count: count})
+	for name, since := range set.since {
+		// A feed's source that the loader read itself may have no record, and the head alone is enough to judge it.
+		if since.count != notInherited && !since.own && r.headErr == nil {
+			inherited = append(inherited, record.Source{Name: name, Count: since.count})
 		}
 	}
 	verdict := n.ns.JudgeInherited(n.ctx, k.name, &r.head, r.stampedAt, inherited)
@@ -95,7 +106,11 @@ func (n *Node) limitBySources(r *callResult, kl keyLoad) {
 	set := kl.sources
 	d.Sources = set.list
 	d.unconfirmed = set.unconfirmed
-	d.includes = r.inputs.refreshesIn(set, n.names)
+	d.includes = r.inputs.includesOf(set, n.names)
+	d.Feed = set.feed
+	if set.unfollowed && d.TTL > 0 { // so that it is refreshed ahead of its end, as any other value is
+		d.TTL = min(d.TTL, max(d.Feed.Until.Sub(d.At), 1))
+	}
 
 	// The second counts from this load, at every level. An earlier end, from a source, would have a page with many
 	// such sources loaded many times a second. What a node loads without the store is dropped when that is back.
@@ -114,12 +129,15 @@ func (n *Node) limitBySources(r *callResult, kl keyLoad) {
 	}
 }
 
-// refreshesIn returns a draft's includes.
-func (in *inputs) refreshesIn(set *sourceSet, names record.Names) map[string]clock.Tick {
+// includesOf returns a draft's includes.
+func (in *inputs) includesOf(set *sourceSet, names record.Names) map[string]clock.Tick {
 	includes := map[string]clock.Tick{}
-	for name, direct := range in.direct {
-		if direct.refreshedAt != 0 && set.counts[name] == notInherited {
-			includes[names.SourceKey(name)] = direct.refreshedAt
+	for name, since := range set.since {
+		if since.count == notInherited {
+			since.tick = in.direct[name].refreshedAt
+		}
+		if since.tick != 0 {
+			includes[names.SourceKey(name)] = since.tick
 		}
 	}
 	return includes

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/clock"
@@ -17,6 +18,8 @@ type batchLoad struct {
 	all      []keyLoad // as they were claimed
 	deadline time.Time // of all the calls together
 	waitsFor leaseSet
+
+	callerOnly atomic.Bool // see calleronly.go
 
 	head      record.Head // as it was before the first call
 	headErr   error       // why that is only what the node remembered
@@ -41,8 +44,12 @@ func (n *Node) readForStamp(flights []*flight) stamper {
 	tags := n.knownTags(flights)
 	read := make(chan protocol.StampRead, 1)
 	n.wg.Go(func() { read <- n.ns.ReadForStamp(n.ctx, tags) })
-	life := n.cfg.TTL + max(n.cfg.StaleFor, n.cfg.StaleIfError) + n.cfg.LoadTimeout
-	return func() (record.Head, error) { return n.ns.Stamp(n.ctx, <-read, life) }
+	return func() (record.Head, error) { return n.ns.Stamp(n.ctx, <-read, n.longestLife()) }
+}
+
+// longestLife returns how long the value of a load that begins now can be of use, unless Adapt gives it longer.
+func (n *Node) longestLife() time.Duration {
+	return n.cfg.TTL + max(n.cfg.StaleFor, n.cfg.StaleIfError) + n.cfg.LoadTimeout
 }
 
 // knownTags lists the keys' own tags, but for those of a value that has just been found to stand, which have records.
@@ -93,6 +100,10 @@ func (n *Node) giveUpClaims(batch *batchLoad, err error) {
 // settle makes the results and errors of a call those of its keys.
 func (n *Node) settle(r *callResult) {
 	n.reportFailures(r)
+	if r.callerOnly.Load() {
+		n.finishForCaller(r)
+		return
+	}
 	n.rememberFailures(r)
 	n.stopWarmingIfSourceFailed(r)
 	n.giveSources(r)

@@ -48,6 +48,7 @@ type Node struct {
 	// The group's, which a hit is spared a step to.
 	clock   *clock.Clock
 	changes *changes.Log
+	feedLag *protocol.FeedLag
 	mu      *sync.Mutex
 
 	// Safe for concurrent use by themselves.
@@ -85,6 +86,7 @@ func New(cfg Config) *Node {
 		trustFor:    cfg.NearTTL,
 		clock:       g.ns.Clock,
 		changes:     g.ns.Changes,
+		feedLag:     g.ns.FeedLag(),
 		mu:          &g.mu,
 		hugeReads:   newTurns(maxHugeReads),
 		blindReads:  newTurns(firstBlindReads),

@@ -39,7 +39,7 @@ type Result struct {
 // Result returns what a caller gets for a copy.
 func (n *Node) Result(c *Copy, outcome Outcome, now clock.Time) Result {
 	r := Result{Value: c.Value(), Age: max(now.Sub(c.Loaded), 0), Outcome: outcome, from: c}
-	r.Stale = outcome != Loaded && outcome != Shared && now >= c.Stale
+	r.Stale = outcome != Loaded && outcome != Shared && now >= c.state().StaleAt()
 	if c.Content == policy.NotFound {
 		r.Err = n.notFound
 	}
@@ -53,9 +53,14 @@ type read struct {
 	refresh   *baseline  // nil unless it is a Refresh
 	forLoader bool       // a loader builds on its result
 	began     clock.Tick // the last one before it did
+	beganAt   clock.Time
 
 	bypassed bool // see bypass.go
 	disabled bool // it has found its cache off, or waited for a result that was built from one that is
+
+	// See calleronly.go.
+	callerOnly bool
+	turnedAway uint8
 
 	// For this round.
 	action  policy.Action
@@ -210,6 +215,7 @@ func (n *Node) decide(ctx context.Context, reads []*read, mayJoin bool) clock.Ti
 	look := (*Node).lookBriefly
 	now := n.clock.Now()
 	for _, r := range reads {
+		r.beganAt = cmp.Or(r.beganAt, now)
 		need := n.prepare(r, mayJoin, now)
 		if need == fullLook {
 			look = (*Node).look
@@ -325,6 +331,15 @@ func (n *Node) resultOf(r *read, now clock.Time) Result {
 	return result
 }
 
+// confirmsAwaited reports whether the read's look has found that the result which it waited for stands.
+func (r *read) confirmsAwaited() bool {
+	c := r.seen.held
+	if r.awaited == nil || !c.sameAs(r.awaited) || r.inDoubt {
+		return false
+	}
+	return c.state().HasResult() && !c.Expired && c.state().TrustedAt(r.beganAt)
+}
+
 // act finishes the reads that need not wait, starts or joins the flights that are called for, and returns the reads
 // that wait.
 func (n *Node) act(ctx context.Context, reads []*read, loader Loader, now clock.Time) []*read {
@@ -341,7 +356,7 @@ func (n *Node) act(ctx context.Context, reads []*read, loader Loader, now clock.
 		switch {
 		case r.done:
 		case r.refresh != nil && r.action == policy.Serve,
-			r.awaited != nil && c.sameAs(r.awaited) && c.state().HasResult() && !c.Expired && !r.inDoubt:
+			r.confirmsAwaited():
 			r.finish(n.Result(c, Shared, now)) // at any age, since the TTL may be shorter than this round took
 		case r.action == policy.Serve:
 			r.finish(n.resultOf(r, now))

@@ -24,7 +24,7 @@ func (n *Node) Refresh(ctx context.Context, user any, loader Loader) Result {
 	r := reads[0]
 	r.refresh = &baseline{began: n.clock.LastTick()}
 	defer func() { // also after a bypassed loader's panic
-		if r.bypassed || r.disabled {
+		if r.bypassed || r.disabled || r.callerOnly {
 			// The result is not kept. As after any Refresh, a store that cannot be told is told in the background.
 			_ = n.InvalidateKeys(ctx, protocol.Delete, []any{user})
 		}

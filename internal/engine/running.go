@@ -35,7 +35,7 @@ func (n *Node) newRunningLoader(batch *batchLoad, loads []keyLoad, slot *limit.S
 	c := first.seen.held
 	if first.loader.TakesOneKey() && c.state().Use(n.clock.Now()) >= policy.AsPrevious && c.Content != policy.NotFound {
 		l.replaces = c
-		if servesAsPrevious(c) {
+		if servesAsPrevious(c) && c.state().TrustedAt(n.clock.Now()) {
 			l.previous = n.cfg.Types.Previous(c.Value())
 		}
 	}
@@ -51,7 +51,8 @@ func (n *Node) newRunningLoader(batch *batchLoad, loads []keyLoad, slot *limit.S
 // servesAsPrevious reports whether a loader may have c. It may return it without reading its sources again, so there
 // must be no doubt of what those gave.
 func servesAsPrevious(c *Copy) bool {
-	return !c.sourceExpired && c.meta.FreshBy == 0 && (c.meta.EndsBy == 0 || len(c.meta.Sources) == 0)
+	inDoubt := c.sourceExpired || c.meta.FreshBy != 0 || c.meta.Feed.Until != 0
+	return !inDoubt && (c.meta.EndsBy == 0 || len(c.meta.Sources) == 0)
 }
 
 type loaderKey struct{}

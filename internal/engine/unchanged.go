@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -19,7 +20,7 @@ func Inputs(ctx context.Context) (tags []string, hasSources bool) {
 	}
 	l.inputs.mu.Lock()
 	defer l.inputs.mu.Unlock()
-	return slices.Clone(l.inputs.soFar.tags), len(l.inputs.soFar.direct) > 0
+	return slices.Clone(l.inputs.soFar.tags), len(l.inputs.soFar.shared.since)+len(l.inputs.soFar.perKey) > 0
 }
 
 // Unchanged reports whether what the loader of loadCtx has made so far may go to a caller who began before this call,
@@ -28,12 +29,14 @@ func Inputs(ctx context.Context) (tags []string, hasSources bool) {
 // what this process has invalidated, as reads do. The loader must be one of a single key.
 func Unchanged(ctx, loadCtx context.Context, tags []string) bool {
 	l := loaderOf(loadCtx)
-	if l == nil || KeepsNothing(loadCtx) {
+	if l == nil || KeepsNothing(loadCtx) || l.batch.callerOnly.Load() {
 		return false
 	}
 	n := l.node
 	kl := l.batch.all[0]
 	v, known, confirmed := l.valueSoFar(append(n.cfg.Types.Tags(l.keys[0]), tags...))
+	trust := n.feedTrustOf(v.Feed, n.clock.Offset())
+	known = known && policy.State{TrustedUntil: trust.end()}.TrustedAt(n.clock.Now())
 	watch := n.newWatch(v, n.names.Dependencies(v), nil)
 	watch.Key = kl.flight.watch.Key
 	cases := []protocol.Case{{Key: kl.flight.key.name, Value: v, Watch: watch, Since: kl.since, LoadedAt: kl.since}}
@@ -58,6 +61,7 @@ func (l *runningLoader) valueSoFar(tags []string) (v *record.Value, known, confi
 	defer l.inputs.mu.Unlock()
 	in := &l.inputs.soFar
 	v = &record.Value{Stamp: l.batch.head.Stamp, Tags: append(tags, in.tags...)}
+	v.Feed = in.shared.feed
 	v.Sources = in.listSources(&in.shared, v.Stamp, nil)
 	return v, !l.inputs.taken && !in.shared.tooMany() && len(in.perKey) == 0, !in.shared.unconfirmed && !in.shared.dead
 }

@@ -37,3 +37,13 @@ const (
 	SwitchMarks      Safeguard = "switch-marks"        // what was stored before a cache came on again is dead
 	SwitchWriteBack  Safeguard = "switch-write-back"   // a node writes the switch that the store lacks
 )
+
+// The safeguards of a feed. internal/engine's tests must fail without each.
+const (
+	FeedBuckets       Safeguard = "feed-buckets"        // a source that has no record is deleted in its bucket
+	FeedGap           Safeguard = "feed-gap"            // a leader that may have missed changes deletes every value
+	MissedFeedNotices Safeguard = "missed-feed-notices" // progress without its notices sends near copies to the store
+	PreparedSources   Safeguard = "prepared-sources"    // a source's record is made before its query
+	GenerationCount   Safeguard = "generation-count"    // a value goes if its sources were worked out before a gap
+	MaxLag            Safeguard = "max-lag"             // a value is not served once the feed is too far behind
+)

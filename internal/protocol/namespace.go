@@ -1,6 +1,6 @@
-// Package protocol is what the nodes of a fleet do in their store: leases, fenced commits, tags, Clear, notices and
-// retried invalidations. [Namespace.Judge] says whether a value has been invalidated. The package deals in records and
-// knows nothing of a cache's types or strategy, so the command uses it as a node does.
+// Package protocol is what the nodes of a fleet do in their store: leases, fenced commits, tags, Clear, notices,
+// retried invalidations and a feed's progress. [Namespace.Judge] says whether a value has been invalidated. The package
+// deals in records and knows nothing of a cache's types or strategy, so the command uses it as a node does.
 package protocol
 
 import (
@@ -83,6 +83,8 @@ type shared struct {
 	retries  retryQueue
 	rollback rollbackGuard
 	loads    loadTopics
+	progress knownProgress
+	follower atomic.Pointer[Follower] // nil unless a feed is open
 
 	started             sync.Once
 	unwatch             func()
@@ -118,6 +120,8 @@ func Open(cfg Config) *Namespace {
 	ns.Changes = changes.New(ns.Clock)
 	ns.head.marks.Store(&record.Marks{})
 	ns.switches.all.Store(new(record.Switches))
+	ns.progress.missed = changes.NameOf(ns.ProgressKey())
+	ns.progress.lag.until.Store(clock.Time(clock.Last))
 	ns.ctx, ns.cancel = context.WithCancel(context.Background())
 	ns.client = storeclient.New(cfg.Store, cfg.Timeout, clientEvents{cfg.Listener, ns})
 	return ns
@@ -166,6 +170,9 @@ func (ns *Namespace) Close() error {
 	}
 	ns.started.Do(func() {})
 	ns.cancel()
+	if f := ns.follower.Load(); f != nil {
+		f.Close()
+	}
 	if ns.unwatch == nil {
 		return nil
 	}

@@ -56,6 +56,7 @@ func (ns *Namespace) Gather(ctx context.Context, r *Reading, cases []Case) {
 		r.head = &head
 		r.headErr = err
 	}
+	ns.readProgressFor(ctx, cases)
 	r.marks = ns.clearMarks(ctx, cases)
 	r.switches = ns.Switches()
 	r.err = ctx.Err() // the head may have gone unread

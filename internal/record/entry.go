@@ -145,12 +145,15 @@ func (e *Entry) fields(c *coder) {
 	for i := range sized(c, &e.Values) {
 		e.Values[i].fields(c)
 	}
-	waits := len(e.WaitsFor) > 0
-	lineage := slices.ContainsFunc(e.Values, func(v Value) bool { return v.hasLineage() })
-	if c.more(e.Refreshed != 0 || lineage || waits) {
+
+	// Each of the rest is there if it or a later one is not empty.
+	feed := slices.ContainsFunc(e.Values, func(v Value) bool { return v.Feed != FeedTimes{} })
+	waits := feed || len(e.WaitsFor) > 0
+	lineage := waits || slices.ContainsFunc(e.Values, func(v Value) bool { return v.hasLineage() })
+	if c.more(lineage || e.Refreshed != 0) {
 		number(c, &e.Refreshed)
 	}
-	if c.more(lineage || waits) {
+	if c.more(lineage) {
 		for i := range e.Values {
 			e.Values[i].Lineage.fields(c)
 		}
@@ -158,6 +161,14 @@ func (e *Entry) fields(c *coder) {
 	if c.more(waits) {
 		for i := range sized(c, &e.WaitsFor) {
 			number(c, &e.WaitsFor[i])
+		}
+	}
+	feed = c.more(feed)
+	for i := range e.Values {
+		if feed {
+			e.Values[i].Feed.fields(c)
+		} else if c.reading {
+			e.Values[i].assumeFeedTimes()
 		}
 	}
 }

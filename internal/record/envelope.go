@@ -28,6 +28,7 @@ const (
 	kindMarker
 	kindAnchor
 	kindSwitches
+	kindProgress
 )
 
 const (

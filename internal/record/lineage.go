@@ -7,6 +7,7 @@ type Lineage struct {
 	Sources []Source   // to any depth, in order of name
 	FreshBy clock.Unix // if not 0, when the value stops being fresh, since a source was stale, failed or unconfirmed
 	EndsBy  clock.Unix // if not 0, when it and those built from it end, since a load began inside OriginLag
+	Feed    FeedTimes
 }
 
 // A Source is a tag of a value that has a count of its own, in place of that of the value's Stamp.

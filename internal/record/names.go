@@ -26,6 +26,7 @@ const (
 	tagPart    = "t:"
 	sourcePart = "s:"
 	memberPart = "c:"
+	feedPart   = "f:"
 )
 
 // NamesOf returns the names for a lone cache's Name, which is escaped so that no two caches share a key.
@@ -92,12 +93,13 @@ func (n Names) MemberOf(key string) string {
 	return member
 }
 
-// A SourceName names something that a value depends on by way of its loader's reads: a key of the group, or a tag that
-// such a key had. It is the key of a Tag record, less the group's prefix.
+// A SourceName names something that a value depends on by way of its loader's reads: a key of the group, a tag that
+// such a key had, or what a feed follows. It is the key of a Tag record, less the group's prefix.
 type SourceName string
 
-// Everything is the one source of a value that has too many to list. Its record is the Head, which every invalidation
-// in the group changes. Release d7a5376 cannot read that as a tag's record, and so takes such a value for deleted.
+// Everything stands for the sources of a value that has too many to list. Its record is the Head, which every
+// invalidation in the group changes. Release d7a5376 cannot read that as a tag's record, and so takes such a value for
+// deleted.
 const Everything SourceName = "head"
 
 // SourceOf returns the source that an entry's key stands for.

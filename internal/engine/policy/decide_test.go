@@ -8,7 +8,7 @@ import (
 )
 
 // value is fresh from 0 to 1000, and took 100 to load.
-func value(s Status) State { return State{Life{Stale: 1000, Delta: 100}, &s} }
+func value(s Status) State { return State{Life: Life{Stale: 1000, Delta: 100}, Status: &s} }
 
 func TestUse(t *testing.T) {
 	all := Status{Content: Found, StaleFor: 100, StaleIfError: 200, KeepFor: 300}

@@ -12,6 +12,9 @@ import (
 type State struct {
 	Life
 	*Status
+
+	// TrustedUntil, if not 0, is when the value may have missed a change for too long, unless its feed catches up.
+	TrustedUntil clock.Time
 }
 
 // A Life is the times of one value.
@@ -61,6 +64,10 @@ func (s State) Use(now clock.Time) Use {
 	}
 	past := now.Sub(s.Stale)
 	switch kept := s.Content != PreviousOnly; {
+	case !s.TrustedAt(now) && kept && now.Sub(s.StaleAt()) < s.StaleIfError:
+		return AfterFailure
+	case !s.TrustedAt(now):
+		return Unusable
 	case kept && past < 0:
 		return AsFresh
 	case kept && past < s.StaleFor && !s.hasLostItsGrace():
@@ -71,6 +78,17 @@ func (s State) Use(now clock.Time) Use {
 		return AsPrevious
 	}
 	return Unusable
+}
+
+// TrustedAt reports whether a time is before TrustedUntil.
+func (s State) TrustedAt(t clock.Time) bool { return s.TrustedUntil == 0 || t < s.TrustedUntil }
+
+// StaleAt returns when the value stops being fresh, by its age or its feed.
+func (s State) StaleAt() clock.Time {
+	if s.TrustedAt(s.Stale) {
+		return s.Stale
+	}
+	return s.TrustedUntil
 }
 
 // hasLostItsGrace reports whether an Expire has marked a value that was cut short. Even in a cache that serves nothing

@@ -22,7 +22,7 @@ func TestKeepWarmRefreshesInTimeForAFewTries(t *testing.T) {
 		"a back-off":        {status: Status{RetryAt: loaded.Add(97 * second)}, want: 97 * second},
 	} {
 		life := Life{Loaded: loaded, Stale: loaded.Add(100 * second), Delta: test.delta}
-		got := WarmAt(State{life, &test.status})
+		got := WarmAt(State{Life: life, Status: &test.status})
 		early := test.want - got.Sub(loaded)
 		if test.rounded && (early < 0 || early > 100*second/64 || got%(1<<30) != 0) || !test.rounded && early != 0 {
 			t.Errorf("%s: at %v, want %v", name, got.Sub(loaded), test.want)

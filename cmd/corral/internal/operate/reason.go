@@ -124,7 +124,7 @@ func (f *Fleet) explain(c protocol.Case, verdict protocol.Verdict, head record.H
 }
 
 func hasTooManySources(v *record.Value) bool {
-	return len(v.Sources) == 1 && v.Sources[0].Name == record.Everything
+	return len(v.Sources) > 0 && v.Sources[len(v.Sources)-1].Name == record.Everything
 }
 
 // ownReason is what the value's own record says of a life that is shorter than its policy's.

@@ -1,0 +1,135 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/changes"
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/protocol"
+	"github.com/corral/corral/internal/record"
+	"github.com/corral/corral/internal/storeclient"
+)
+
+// A Feed is all that package corralpg needs of a group. It knows nothing of SQL: a loader says which names it read
+// (feedread.go), and the process that leads says which names have changed.
+type Feed struct {
+	group    *Group
+	follower *protocol.Follower
+	maxLag   time.Duration
+	opened   clock.Time
+
+	whole *changes.Tracker // of record.WholeFeed
+
+	// mu guards what the node has seen of record.WholeFeed, and the count of its changes.
+	mu         sync.Mutex
+	wholeTag   record.Tag
+	wholeTick  clock.Tick
+	generation Generation
+}
+
+// A Generation changes after each gap, which a change of the database's schema also is. What a process has worked out
+// from the schema holds only in the generation that it was asked for in. None is 0.
+type Generation uint64
+
+// OpenFeed gives the group a feed, of which it may have one at a time. It does no I/O.
+func (g *Group) OpenFeed(maxLag time.Duration) (*Feed, error) {
+	if g.closed.Load() {
+		return nil, ErrClosed
+	}
+	maxLag = min(maxLag, Longest)
+	follower, err := g.ns.Follow(maxLag)
+	if err != nil {
+		return nil, err
+	}
+	return &Feed{
+		group:      g,
+		follower:   follower,
+		maxLag:     maxLag,
+		opened:     g.ns.Clock.Now(),
+		whole:      g.ns.Changes.Track(changes.FeedNameOf(g.names.SourceKey(record.WholeFeed))),
+		generation: 1,
+	}, nil
+}
+
+// Close stops following the leader. Values that depend on the feed are then trusted for MaxLag from their loads.
+func (f *Feed) Close() { f.follower.Close() }
+
+// Done is closed when the feed or its group is.
+func (f *Feed) Done() <-chan struct{} { return f.follower.Done() }
+
+// Now returns the time on the clock that the feed's other methods go by.
+func (f *Feed) Now() clock.Time { return f.group.ns.Clock.Now() }
+
+// Progress returns the leader's last word, and how long ago the time is before which every commit is known to have been
+// applied here. If there is no such time, the lag counts from OpenFeed. It does no I/O.
+func (f *Feed) Progress() (_ record.Progress, lag time.Duration) {
+	progress, asOf := f.group.ns.Progress()
+	if asOf == 0 {
+		asOf = f.opened
+	}
+	return progress, f.Now().Sub(asOf)
+}
+
+// Await returns once no read in this process can get a value from before a position. The database's log must have
+// reached that no sooner than at.
+func (f *Feed) Await(ctx context.Context, position record.Position, at clock.Time) error {
+	err := f.follower.Await(ctx, position, at)
+	if errors.Is(err, storeclient.ErrClosed) {
+		return ErrClosed
+	}
+	return err
+}
+
+// Lead is [protocol.Namespace.Lead].
+func (f *Feed) Lead(ctx context.Context, from record.Position) (*protocol.Leader, error) {
+	return f.group.ns.Lead(ctx, from)
+}
+
+// noteWhole takes note of the record of record.WholeFeed, or with the zero Tag that it could not be read. It returns the
+// generation, and the record that this stands for.
+func (f *Feed) noteWhole(found record.Tag) (Generation, record.Tag) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if found.Gen != 0 && (found.Gen != f.wholeTag.Gen || found.Deleted != f.wholeTag.Deleted) {
+		f.wholeTag = found
+		f.generation++
+	}
+	if tick := f.whole.Last(changes.Deleted); tick != f.wholeTick {
+		f.wholeTick = tick
+		f.generation++
+	}
+	return f.generation, f.wholeTag
+}
+
+// feedTrust is when a copy stops being trusted for the feed's sake. See record.FeedTimes.
+type feedTrust struct {
+	lag           *protocol.FeedLag // nil if the copy does not depend on the feed
+	readAt, until clock.Time
+}
+
+func (n *Node) feedTrustOf(times record.FeedTimes, offset clock.Offset) feedTrust {
+	if times.ReadAt == 0 {
+		return feedTrust{}
+	}
+	t := feedTrust{lag: n.feedLag, readAt: offset.Time(times.ReadAt), until: clock.Time(clock.Last)}
+	if now := n.clock.Now(); t.readAt > now { // by a clock that is ahead
+		offset += clock.Offset(t.readAt - now)
+		t.readAt = now
+	}
+	if times.Until != 0 {
+		t.until = offset.Time(times.Until)
+	}
+	return t
+}
+
+// end returns policy.State.TrustedUntil.
+func (t *feedTrust) end() clock.Time {
+	if t.lag == nil || mutant.Without(mutant.MaxLag) {
+		return 0
+	}
+	return min(t.until, t.lag.TrustedUntil(t.readAt))
+}

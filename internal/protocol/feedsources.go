@@ -1,0 +1,101 @@
+package protocol
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/corral/corral/internal/changes"
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/record"
+	"github.com/corral/corral/internal/storeclient"
+)
+
+// A feed's sources have the records of tags. They differ in that most of those which change are in no value, so only
+// the records that exist are written.
+
+// NameOf returns the name that the change log has for the record of a tag or a source.
+func (ns *Namespace) NameOf(key string) changes.Name {
+	if ns.IsFeedSource(key) {
+		return changes.FeedNameOf(key)
+	}
+	return changes.NameOf(key)
+}
+
+// PrepareSources gives the sources with those keys records that outlast life, before the loader reads what they stand
+// for. A record that was made after that would start from its bucket, which a busy feed raises all the time, and the
+// value would be dead on arrival.
+//
+// It returns a record for each key, or the zero Tag if the store could not give one.
+func (ns *Namespace) PrepareSources(ctx context.Context, keys []string, life time.Duration) []record.Tag {
+	items := itemsOf(keys)
+	ns.client.Get(ctx, items...)
+	ns.keepTags(ctx, items, new(headRead), life)
+	tags := make([]record.Tag, len(items))
+	for i, item := range items {
+		if item.Err == nil {
+			tags[i] = record.ParseTag(item.Value)
+		}
+	}
+	return tags
+}
+
+// deleteSources makes one try to delete the sources with those keys.
+//
+// It raises their buckets before it looks for their records. Otherwise:
+//
+//  1. A load reads a row, and the record of its source is evicted.
+//  2. The row changes, and the feed finds no record.
+//  3. The load's commit makes the record anew, from a bucket that does not show the change.
+func (ns *Namespace) deleteSources(ctx context.Context, keys []string) (err error) {
+	if len(keys) == 0 || !ns.HasStore() {
+		return nil
+	}
+	items := itemsOf(keys)
+	read := ns.readHead(ctx)
+	head := record.ParseHead(read.Value)
+	if !mutant.Without(mutant.FeedBuckets) {
+		head, err = ns.updateHead(ctx, read, 0, countOf(items))
+		if err != nil {
+			return err
+		}
+	}
+
+	ns.client.Get(ctx, items...)
+	var present []*storeclient.Item
+	var absent []string
+	for _, item := range items {
+		if item.Err == nil && len(item.Value) == 0 {
+			absent = append(absent, item.Key)
+		} else {
+			present = append(present, item)
+		}
+	}
+	ns.invalidateTags(ctx, DeleteTags, present, read)
+	ns.witnessAbsent(absent, head.Stamp)
+	for _, item := range present {
+		err = cmp.Or(err, item.Err)
+	}
+	return err
+}
+
+// witnessAbsent has the rollback guard watch the servers on which sources were skipped. One that goes back in time may
+// bring back a record that it had evicted. A server that has a recent witness is being watched already.
+func (ns *Namespace) witnessAbsent(keys []string, stamp record.Stamp) {
+	w := witness{left: position{stamp.Gen, stamp.Count}, at: clock.Wall()}
+	seen := map[string]bool{}
+	for _, key := range keys {
+		shard := ns.cfg.Store.Shard(key)
+		if seen[shard] {
+			continue
+		}
+		seen[shard] = true
+		w.invalidation = invalidation{DeleteTags, key}
+		ns.withServer(key, func(s *server) {
+			if len(s.recent) == 0 {
+				ns.addWitness(s, w)
+			}
+		})
+	}
+}

@@ -1,0 +1,173 @@
+package protocol
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/record"
+	"github.com/corral/corral/internal/storeclient"
+	"github.com/corral/corral/store"
+)
+
+// While somebody waits for the feed, the record is read after a pause between these.
+const (
+	firstProgressPoll = 2 * time.Millisecond
+	lastProgressPoll  = 50 * time.Millisecond
+)
+
+// ErrFollowing is the error of a second Follow.
+var ErrFollowing = errors.New("the group has an open feed already")
+
+// A Follower keeps its namespace's knowledge of the feed up to date. It goes by the leader's notices, and reads the
+// progress record only while none come.
+type Follower struct {
+	ns     *Namespace
+	maxLag time.Duration
+
+	wake      Signal
+	listening atomic.Bool
+	newTerm   atomic.Bool              // a notice has come from a leader that no read has shown yet
+	waiters   atomic.Int64             // calls of Await
+	awaitedAt clock.Atomic[clock.Time] // when the last of them began
+	readAt    clock.Atomic[clock.Time] // after the last read, even if it failed
+
+	ctx    context.Context // ends at Close, or at the namespace's
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+}
+
+// Follow starts a follower. From then on, and also after that is closed, the node trusts no value that depends on the
+// feed for longer than maxLag without word from the leader. It does no I/O.
+func (ns *Namespace) Follow(maxLag time.Duration) (*Follower, error) {
+	f := &Follower{ns: ns, maxLag: maxLag, wake: NewSignal()}
+	f.ctx, f.cancel = context.WithCancel(ns.ctx)
+	if !ns.follower.CompareAndSwap(nil, f) {
+		f.cancel()
+		return nil, ErrFollowing
+	}
+	ns.progress.setMaxLag(maxLag)
+	if ns.HasStore() {
+		ns.Start()
+		f.wg.Go(f.run)
+	}
+	return f, nil
+}
+
+// Done is closed when the follower or its namespace is.
+func (f *Follower) Done() <-chan struct{} { return f.ctx.Done() }
+
+// Close stops the follower.
+func (f *Follower) Close() {
+	f.cancel()
+	f.wg.Wait()
+	f.ns.follower.CompareAndSwap(f, nil)
+}
+
+func (f *Follower) run() {
+	unwatch := f.ns.cfg.Store.Watch(f.ns.ProgressKey(), f.hear)
+	defer unwatch()
+	for f.ctx.Err() == nil {
+		wait := f.untilRead()
+		if wait <= 0 {
+			f.read(f.ctx)
+			continue
+		}
+		select {
+		case <-time.After(wait):
+		case <-f.wake:
+		case <-f.ctx.Done():
+		}
+	}
+}
+
+// untilRead returns how long it is until the record is to be read.
+func (f *Follower) untilRead() time.Duration {
+	now := f.ns.Clock.Now()
+	if f.newTerm.Load() {
+		return f.readAt.Load().Add(lastProgressPoll).Sub(now)
+	}
+	since := max(f.readAt.Load(), f.ns.progress.lastHeard())
+	pause := f.idlePause()
+	switch {
+	case f.waiters.Load() == 0:
+	case f.listening.Load():
+		since = max(since, min(f.awaitedAt.Load(), since.Add(pause))) // the notice is the quicker way, and misses nothing
+		pause = min(pause, lastProgressPoll)
+	default:
+		pause = min(max(now.Sub(f.awaitedAt.Load())/4, firstProgressPoll), lastProgressPoll)
+	}
+	return since.Add(pause).Sub(now)
+}
+
+func (f *Follower) idlePause() time.Duration {
+	return min(max(f.maxLag/8, firstProgressPoll), time.Second)
+}
+
+func (f *Follower) read(ctx context.Context) {
+	f.newTerm.Store(false)
+	item := &storeclient.Item{Key: f.ns.ProgressKey()}
+	f.ns.client.Get(ctx, item)
+	if item.Err == nil {
+		f.ns.learnProgress(record.FeedNotice{Progress: record.ParseProgress(item.Value)})
+	}
+	f.readAt.Raise(f.ns.Clock.Now())
+}
+
+func (f *Follower) hear(notice store.Notice) {
+	if notice.Kind != store.Changed {
+		f.listening.Store(notice.Kind == store.Listening)
+		f.wake.Send()
+		return
+	}
+	n := record.ParseFeedNotice(notice.Message)
+	known, _ := f.ns.Progress()
+	if n.Term != 0 && n.Term == known.Term {
+		f.ns.learnProgress(n)
+		return
+	}
+	// Redis sends a notice to the watchers of every database, so only the record can say whether this leader is ours.
+	f.newTerm.Store(true)
+	f.wake.Send()
+}
+
+// Await returns once the node has applied every change up to a position that the database's log had at that time.
+func (f *Follower) Await(ctx context.Context, position record.Position, at clock.Time) error {
+	f.awaitedAt.Raise(f.ns.Clock.Now())
+	f.waiters.Add(1)
+	defer f.waiters.Add(-1)
+	f.wake.Send()
+	for {
+		ok, moved := f.ns.progress.reached(position, at)
+		if ok {
+			return nil
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-f.ctx.Done():
+			return storeclient.ErrClosed
+		}
+	}
+}
+
+// readProgressFor reads the record if the cases would otherwise be distrusted only because the node has not: it has just
+// started, or has just got its store back.
+func (ns *Namespace) readProgressFor(ctx context.Context, cases []Case) {
+	f := ns.follower.Load()
+	if f == nil {
+		return
+	}
+	now := ns.Clock.Now()
+	if ns.progress.lag.CurrentAt(now) || now.Sub(ns.progress.lastHeard()) < 2*f.idlePause() {
+		return
+	}
+	if slices.ContainsFunc(cases, func(c Case) bool { return c.Value != nil && c.Value.Feed.ReadAt != 0 }) {
+		f.read(ctx)
+	}
+}

@@ -1,0 +1,140 @@
+package protocol
+
+import (
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/changes"
+	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/record"
+)
+
+// One process leads a group's feed (leader.go), and the others follow it by the progress record and its notices
+// (follow.go). This file is what any of them knows as a result.
+
+// A FeedLag says for how long a node may trust the values that depend on the feed.
+type FeedLag struct {
+	maxLag clock.Atomic[clock.Time] // a duration; 0 if no feed has been opened
+	until  clock.Atomic[clock.Time] // MaxLag after the time that the feed is known to have reached
+}
+
+// CurrentAt reports whether the feed is less than MaxLag behind, or there is none.
+func (l *FeedLag) CurrentAt(now clock.Time) bool { return now < l.until.Load() }
+
+// TrustedUntil returns when trust ends in a value whose load began at readAt, unless the feed gets further by then.
+func (l *FeedLag) TrustedUntil(readAt clock.Time) clock.Time {
+	return max(l.until.Load(), readAt+l.maxLag.Load())
+}
+
+// knownProgress is what a namespace knows of its feed.
+type knownProgress struct {
+	lag FeedLag
+
+	// missed gets a change whenever the node may have missed a notice. Every copy that depends on the feed watches it.
+	missed changes.Name
+
+	mu      sync.Mutex
+	last    record.Progress // whose batches are all in the change log, by name or as missed
+	asOf    clock.Time      // every commit before it has been applied; 0 if none is known to have been
+	heardAt clock.Time      // of the last notice, read or write
+	moved   chan struct{}   // closed when last next changes; nil while nobody waits for that
+}
+
+// FeedLag returns the node's, which lasts as long as the namespace.
+func (ns *Namespace) FeedLag() *FeedLag { return &ns.progress.lag }
+
+// MissedFeedNotices returns a name in the change log that every copy which depends on the feed must watch.
+func (ns *Namespace) MissedFeedNotices() changes.Name { return ns.progress.missed }
+
+// Progress returns the feed's as the node last knew it, and the time before which every commit is known to have been
+// applied, or 0. It does no I/O.
+func (ns *Namespace) Progress() (_ record.Progress, asOf clock.Time) {
+	k := &ns.progress
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.last, k.asOf
+}
+
+func (k *knownProgress) setMaxLag(maxLag time.Duration) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.lag.maxLag.Store(clock.Time(maxLag))
+	k.raiseAsOf(0)
+}
+
+// raiseAsOf is called with the mutex held.
+func (k *knownProgress) raiseAsOf(asOf clock.Time) {
+	k.asOf = max(k.asOf, asOf)
+	until := clock.Time(1) // long ago
+	if k.asOf != 0 {
+		until = k.asOf + k.lag.maxLag.Load()
+	}
+	k.lag.until.Store(until)
+}
+
+// learnProgress takes note of a notice, a read or a write. The change log gets its news first, so that no copy is
+// trusted for a progress that has outdated it.
+func (ns *Namespace) learnProgress(n record.FeedNotice) {
+	k := &ns.progress
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.heardAt = ns.Clock.Now()
+	sameTerm := n.Term == k.last.Term
+	if n.Term == 0 || sameTerm && n.Batches < k.last.Batches {
+		return
+	}
+
+	if !sameTerm || n.Batches > k.last.Batches {
+		ns.logFeedChanges(n.Changed)
+		isNext := sameTerm && n.Batches == k.last.Batches+1 && len(n.Changed) > 0
+		if !isNext && ns.HasStore() && !mutant.Without(mutant.MissedFeedNotices) {
+			ns.Changes.Record(k.missed, changes.Deleted)
+		}
+	}
+	// Its age at the write bounds the time, in case the leader's clock is ahead. That holds only for a time that is new.
+	if n.AsOf != 0 && (!sameTerm || n.AsOf > k.last.AsOf) {
+		k.raiseAsOf(min(ns.Clock.Offset().Time(n.AsOf), k.heardAt.Add(-n.Lag)))
+	}
+
+	if sameTerm {
+		n.AsOf = max(n.AsOf, k.last.AsOf)
+		if k.last.Position.Reaches(n.Position) {
+			n.Position = k.last.Position
+		}
+	}
+	k.last = n.Progress
+	if k.moved != nil {
+		close(k.moved)
+		k.moved = nil
+	}
+}
+
+func (ns *Namespace) logFeedChanges(hashes []uint64) {
+	names := make([]changes.Name, len(hashes))
+	for i, hash := range hashes {
+		names[i] = changes.Name(hash)
+	}
+	ns.Changes.RecordFeed(names...)
+}
+
+// reached reports whether the feed has got to a position that the log had at that time. If not, it returns a channel
+// that is closed when that may have changed.
+func (k *knownProgress) reached(position record.Position, at clock.Time) (ok bool, moved <-chan struct{}) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.last.Position.Reaches(position) {
+		k.raiseAsOf(at)
+		return true, nil
+	}
+	if k.moved == nil {
+		k.moved = make(chan struct{})
+	}
+	return false, k.moved
+}
+
+func (k *knownProgress) lastHeard() clock.Time {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.heardAt
+}
