@@ -1,17 +1,29 @@
 package engine
 
-import "context"
+import (
+	"context"
+
+	"github.com/corral/corral/internal/record"
+)
 
 // A loader that reads inside its caller's transaction sees what that has yet to commit, or an old snapshot. Its result
-// is for that caller only, be it a value, a not-found or an error, and leaves no trace in the cache.
+// is for that caller only, be it a value, a not-found or an error.
 
 // maxTurnedAway is how many such results of other callers a read waits for, before it loads by itself. After the first
 // it shares a load again, so that one caller's transaction does not send a whole herd to the origin.
 const maxTurnedAway = 2
 
-// finishForCaller takes the place of commit for such a call. It only hands the leases back.
+// finishForCaller takes the place of commit for such a call. The store learns only that there was a result which could
+// not be kept, so that nodes whose callers are all in transactions do not queue for the lease.
 func (n *Node) finishForCaller(r *callResult) {
-	n.ns.Commit(r.takeClaims(r.loads))
+	claims := r.takeClaims(r.loads)
+	for i := range claims {
+		unkept := draft{Value: record.Value{Version: n.cfg.Version.Name, Stamp: r.head.Stamp}}
+		unkept.date(claims[i].Token, r.ended, r.took, n.cfg.LeaseTTL)
+		claims[i].Result = &unkept.Value
+		claims[i].Refresh = false
+	}
+	n.ns.Commit(claims)
 	for _, kl := range r.loads {
 		if kl.draft != nil {
 			n.counts.NotKept.Add(1)
