@@ -83,6 +83,10 @@ func TestEveryReleasedSwitchStillOpens(t *testing.T) {
 	testGolden(t, "switches", fillGoldenSwitches, checkGoldenSwitches)
 }
 
+func TestEveryReleasedFeedStillOpens(t *testing.T) {
+	testGolden(t, "feed", fillGoldenFeed, checkGoldenFeed)
+}
+
 // testGolden runs check on each format's file of one kind. With -golden it first has fill make the file that is
 // missing.
 func testGolden(t *testing.T, kind string, fill, check func(rig.Rig)) {
@@ -196,4 +200,28 @@ func checkGoldenSwitches(r rig.Rig) {
 		r.WantMiss(prices, "k")
 		rig.Equal(r, "prices and stock are off", fmt.Sprint(prices.Stats().Disabled, stock.Stats().Disabled), step.want)
 	}
+}
+
+func fillGoldenFeed(r rig.Rig) {
+	db := &rig.Table{}
+	n := r.FeedNode(db, rig.Options{})
+	leader := r.Lead(n, db.End())
+	r.OK(leader.Publish(r.Context()))
+	r.FetchAll(n.Pages, []string{"kept", "changed"})
+	db.Change("changed")
+	r.OK(leader.Publish(r.Context()))
+}
+
+func checkGoldenFeed(r rig.Rig) {
+	db := &rig.Table{}
+	db.Change("changed")
+	n := r.FeedNode(db, rig.Options{})
+	rig.Pass(rig.MaxLag - time.Second)
+	r.Want(r.Read(n.Pages, "kept"), "0", corral.Hit)
+	r.Want(r.Read(n.Pages, "changed"), "1", corral.Loaded)
+	rig.Pass(time.Second)
+	r.WantMiss(n.Pages, "kept")
+
+	r.OK(r.Lead(n, db.End()).Publish(r.Context())) // and finds no gap
+	r.Want(r.Read(n.Pages, "kept"), "0", corral.Hit)
 }

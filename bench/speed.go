@@ -31,6 +31,7 @@ type target struct {
 var (
 	noTarget     = target{}
 	memoryTarget = target{ratio: 1.15, noAllocs: true}
+	feedTarget   = target{ratio: 1.1}
 	alonePeers   = []peer{corralAlone, otterAlone, sturdyAlone}
 	nearPeers    = []peer{corralNear, otterAlone, cacheLocal, rueidisAside}
 	redisPeers   = []peer{corralRedis, goRedis, goRedisFlights, cacheRemote, rueidisBare}
@@ -50,6 +51,9 @@ var speedRows = []speedRow{
 	{"member", "A member's near hit, 1 core", target{ratio: 1.1, noAllocs: true}, memberHits(0)},
 	{"member-20", "The same with 20 sources", target{ratio: 1.5, noAllocs: true}, memberHits(20)},
 	{"member-busy", "The same, while other keys load and are deleted", target{ratio: 1.5}, busyMemberHits},
+	{"feed-near", "A near hit on a row that a feed follows", feedTarget, onCores(1, hits(1, 1024, feedPeers(time.Minute)))},
+	{"feed-redis", "A Redis hit on such a row, 1 goroutine", feedTarget, hits(1, 1024, feedPeers(0))},
+	{"feed-redis-64", "The same, 64 goroutines", feedTarget, hits(64, 1024, feedPeers(0))},
 	{"redis-distinct", "Redis hit, 64 goroutines, distinct keys", target{ratio: 0.3}, hits(64, 1024, redisPeers)},
 	{"redis-hot", "Redis hit, 64 goroutines, one key", target{ratio: 0.2}, hits(64, 1, redisPeers)},
 	{"redis-single", "Redis hit, 1 goroutine", noTarget, hits(1, 1024, redisPeers)},

@@ -1,6 +1,7 @@
 package changes_test
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/corral/corral/internal/changes"
@@ -57,5 +58,35 @@ func TestLogIsQuietUntilSomethingThatAValueWatchesChanges(t *testing.T) {
 				t.Error("the log is not quiet since a tick after the change")
 			}
 		})
+	}
+}
+
+func TestFeedsChangesPushOutNoOthers(t *testing.T) {
+	ticks := clock.New()
+	log := changes.New(ticks)
+	row := log.Track(changes.FeedNameOf("row"))
+	latest := log.Latest()
+	for i := range 100_000 {
+		log.RecordFeed(changes.FeedNameOf(strconv.Itoa(i)))
+	}
+	if log.Invalidated(changes.NameOf("key")) != 0 || row.Last(changes.Any) != 0 || log.Latest() != latest {
+		t.Error("changes to other rows show on a key, on a tracked row, or to hits")
+	}
+}
+
+func TestFeedsChangeShowsOnAWatchThatBeginsLater(t *testing.T) {
+	for name, track := range map[string]func(*changes.Log) *changes.Tracker{
+		"its name": func(log *changes.Log) *changes.Tracker { return log.Track(changes.FeedNameOf("row")) },
+		"anything": (*changes.Log).TrackAnything,
+	} {
+		ticks := clock.New()
+		log := changes.New(ticks)
+		watch := watchOf(log)
+		since := ticks.Tick()
+		log.RecordFeed(changes.FeedNameOf("row"))
+		watch.Others = append(watch.Others, changes.Dependency{Tracker: track(log)})
+		if log.Quiet(watch, since) {
+			t.Errorf("the log is quiet for a watch of %s", name)
+		}
 	}
 }

@@ -65,6 +65,7 @@ func TestFeedUnderRandomFaults(t *testing.T) {
 
 func newFeedFleet(t *testing.T, seed uint64) *feedFleet {
 	f := &feedFleet{Rig: rig.Rig{T: t, Store: memstore.New()}, seed: seed, db: &rig.Table{}}
+	t.Cleanup(func() { time.Sleep(time.Second) }) // for calls that are still on their way to the store
 	if seed%2 == 1 {
 		f.Near = time.Minute
 	}

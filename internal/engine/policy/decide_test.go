@@ -15,6 +15,11 @@ func TestUse(t *testing.T) {
 	cutShort := Status{Content: Found, Provisional: true, StaleFor: 99}
 	expired := cutShort
 	expired.Expired = true
+	trustedUntil := func(t clock.Time) State {
+		s := value(all)
+		s.TrustedUntil = t
+		return s
+	}
 	for name, test := range map[string]struct {
 		state State
 		now   clock.Time
@@ -32,6 +37,10 @@ func TestUse(t *testing.T) {
 		"stale, and no window":   {value(Status{Content: Found}), 1000, Unusable},
 		"cut short":              {value(cutShort), 1000, AsStale},
 		"cut short, and expired": {value(expired), 1000, Unusable},
+		"still trusted":          {trustedUntil(500), 499, AsFresh},
+		"no longer trusted":      {trustedUntil(500), 500, AfterFailure},
+		"long past its trust":    {trustedUntil(500), 700, Unusable},
+		"stale, and not trusted": {trustedUntil(1050), 1050, AfterFailure},
 		"unkept is never served": {value(Status{Content: PreviousOnly, StaleFor: 300, KeepFor: 300}), 0, AsPrevious},
 	} {
 		if got := test.state.Use(test.now); got != test.want {
