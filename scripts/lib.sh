@@ -22,7 +22,14 @@ modules() {
 models='/(test/limittest|test/costtest|bench|internal/limit|internal/replay)$'
 
 model_packages() { go list work | grep -E "$models" | sort -r; } # the slowest, in test/, start first
-race_packages() { go list work | grep -vE "$models"; }
+
+# The packages in test/ are slow, so they start first.
+race_packages() {
+	local packages
+	packages=$(go list work | grep -vE "$models")
+	grep "^$root_module/test/" <<<"$packages"
+	grep -v "^$root_module/test/" <<<"$packages"
+}
 
 # step prints the start of a command, with the time so far, and runs it.
 step() {
