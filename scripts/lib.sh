@@ -23,6 +23,10 @@ models='/(test/limittest|test/costtest|bench|internal/limit|internal/replay)$'
 
 model_packages() { go list work | grep -E "$models" | sort -r; } # the slowest, in test/, start first
 
+# These tests are models too, in packages whose other tests run with the race detector.
+stray_models='^Test(SimulatedFleetKeepsItsPromises|OnlyTheFleetsCapKeepsTheOriginUpInAFlush)$'
+stray_packages=(./test/simtest ./cmd/corral/internal/drill)
+
 # The packages in test/ are slow, so they start first.
 race_packages() {
 	local packages
