@@ -18,7 +18,14 @@ import (
 	"github.com/corral/corral/httpcache"
 )
 
-var seeds = flag.Int("seeds", 1000, "how many scenarios each differential test runs")
+var seeds = flag.Int("seeds", defaultSeeds(), "how many scenarios each differential test runs")
+
+func defaultSeeds() int {
+	if os.Getenv("CORRAL_TEST_LONG") != "" {
+		return 1000
+	}
+	return 250
+}
 
 // scripted is an origin that acts out the present scenario.
 type scripted struct {

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -25,6 +26,8 @@ import (
 	"github.com/corral/corral/httpcache"
 	"github.com/corral/corral/internal/httprules"
 )
+
+var sites = flag.Int("sites", 200, "how many generated sites each test of identity visits")
 
 // This is the differential test for clients who differ. Whatever says who a client is, is a mark such as <cookie-a>,
 // and the origin puts the marks that it sees in its response. A client must get none that it would not get without the
@@ -210,7 +213,7 @@ func TestThroughTheProxyNoClientGetsAByteThatWasMadeForAnother(t *testing.T) {
 func comparePeople(t *testing.T, origin *pages, everyone []*person, direct, through string) {
 	const perPage, rounds = 6, 4
 	var requests, shared atomic.Int64
-	for seed := 0; seed < *seeds/5 && !t.Failed(); seed++ {
+	for seed := 0; seed < *sites && !t.Failed(); seed++ {
 		r := rand.New(rand.NewPCG(uint64(seed), 1))
 		site := generatePage(r, seed)
 		origin.Store(site.host, site)
