@@ -20,14 +20,21 @@ import (
 	"github.com/corral/corral/internal/testserver"
 )
 
+var fleetStores = map[string]func(t *testing.T) (url string){
+	"Redis":     func(t *testing.T) string { return testserver.Redis(t).URL() },
+	"Cluster":   func(t *testing.T) string { return testserver.RedisCluster(t).URL() },
+	"Memcached": func(t *testing.T) string { return testserver.MemcachedPool(t, 2).URL() },
+}
+
+// onStore gives the flags for a fleet on a store, patient enough for a busy machine.
+func onStore(url string) []string {
+	return []string{"--store", url, "--name", "shop", "--store-timeout", "10s"}
+}
+
 // onEachStore runs a test with the flags of a fleet on each kind of store.
 func onEachStore(t *testing.T, test func(t *testing.T, store ...string)) {
-	for name, start := range map[string]func(t *testing.T) string{
-		"Redis":     func(t *testing.T) string { return testserver.Redis(t).URL() },
-		"Cluster":   func(t *testing.T) string { return testserver.RedisCluster(t).URL() },
-		"Memcached": func(t *testing.T) string { return testserver.MemcachedPool(t, 2).URL() },
-	} {
-		t.Run(name, func(t *testing.T) { test(t, "--store", start(t), "--name", "shop", "--store-timeout", "10s") })
+	for name, start := range fleetStores {
+		t.Run(name, func(t *testing.T) { test(t, onStore(start(t))...) })
 	}
 }
 
@@ -85,7 +92,14 @@ drop-query: [utm_*]
 language: [en, de, fr]
 ttl: {/products/: 10m}
 access-log: true`)
-	onEachStore(t, func(t *testing.T, store ...string) { browse(t, append(store, "--config", config)) })
+	for name, start := range fleetStores {
+		t.Run(name, func(t *testing.T) {
+			if name != "Memcached" { // TestTheDocumentedConfigServesASite browses on Redis
+				testserver.Long(t)
+			}
+			browse(t, append(onStore(start(t)), "--config", config))
+		})
+	}
 }
 
 // browse sends two proxies what browsers would, of which one in twenty is signed in.

@@ -57,10 +57,8 @@ func startProxies(t *testing.T, n int, origin http.HandlerFunc, flags ...string)
 	return f
 }
 
-// onRedis gives the flags for a fleet on one Redis, patient enough for a busy machine.
-func onRedis(redis *testserver.Server) []string {
-	return []string{"--store", redis.URL(), "--name", "shop", "--store-timeout", "10s"}
-}
+// onRedis gives the flags for a fleet on one Redis.
+func onRedis(redis *testserver.Server) []string { return onStore(redis.URL()) }
 
 // open sends a request to the ith proxy, counted round and round. They all stand for one host.
 func (f *proxyFleet) open(i int, path string, fields ...string) (*http.Response, error) {
