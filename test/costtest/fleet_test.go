@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -29,7 +30,8 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	logging.Disable() // go-redis prints each connection that fails
+	logging.Disable()       // go-redis prints each connection that fails
+	debug.SetGCPercent(400) // what is counted does not depend on it, and collecting takes a quarter of the time
 	m.Run()
 }
 
