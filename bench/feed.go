@@ -86,8 +86,7 @@ func startFeed(tb testing.TB, group *corral.Group) (readRow func(ctx context.Con
 		running.Wait()
 	})
 	return func(ctx context.Context, key string) {
-		load, _ := feed.LoadOf(ctx)
 		sources := []record.SourceName{record.FeedSource("rows.id"), record.FeedSource("rows.id=" + key)}
-		load.Depend(ctx, engine.FeedRead{Sources: sources, Ahead: true, FromPrimary: true})
+		feed.Depend(ctx, engine.FeedRead{Sources: sources, Ahead: true, FromPrimary: true})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral/corral/httpcache"
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/rig"
 )
@@ -84,14 +85,21 @@ func TestAClientDoesNotJoinAStreamThatIsOlderThanMaxLag(t *testing.T) {
 }
 
 func TestAStreamEndsForOthersOnceItsHandlerReadsInTheLeadersTransaction(t *testing.T) {
-	onFedShops(t, func(s *shop, f *fedShop) {
+	for name, opts := range map[string]httpcache.Options{
+		"during the load": {}, "past MaxBodyBytes": {MaxBodyBytes: 15_000}, "past LoadTimeout": {LoadTimeout: 2 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) { testStreamInTransaction(t, opts) })
+	}
+}
+
+func testStreamInTransaction(t *testing.T, opts httpcache.Options) {
+	onSites(t, opts, func(s *site) {
 		s.use(func(w http.ResponseWriter, r *http.Request) {
 			slowly()(w, r)
 			if r.Header.Get("In-Transaction") == "" {
 				return
 			}
-			load, _ := f.nodes[0].LoadOf(r.Context())
-			load.ForCallerOnly()
+			engine.CallOf(r.Context()).SetCallerOnly()
 			fmt.Fprint(w, "uncommitted")
 		})
 		leader := s.download("/", 0, "In-Transaction: yes")

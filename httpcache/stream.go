@@ -29,8 +29,6 @@ type stream struct {
 	entry   *entry          // without its body
 	head    head
 	body    *body
-
-	leaderOnly func() bool // the handler has since read inside a transaction of the leader's
 }
 
 // isSlow waits until a body is due to be streamed, or until there is nothing more to wait for.
@@ -46,7 +44,6 @@ func isSlow(ctx context.Context, b *body) bool {
 func (l *load) awaitBody(ctx context.Context, c *call, s httpformat.Response) (progress, error) {
 	if e := newEntry(s); l.mayStream && !e.isMarker() && isSlow(ctx, c.body) {
 		live := &stream{key: l.key, leader: l.x, loadCtx: ctx, entry: e, head: c.head, body: c.body}
-		live.leaderOnly = engine.CallerOnly(ctx)
 		l.x.cache.waiting.publish(live)
 		defer l.x.cache.waiting.withdraw(live)
 	}
@@ -197,7 +194,7 @@ func (x *exchange) deliver(r *http.Request, s *stream, from *reader) error {
 	var sent maphash.Hash
 	out := io.MultiWriter(x.w, &sent)
 	if x != s.leader {
-		out = whileShared{out, s}
+		out = whileShared{out, engine.CallOf(s.loadCtx)}
 	}
 	p, err := x.copyBody(r.Context(), out, from, true)
 	if p.overflow != "" {
@@ -217,14 +214,15 @@ func (x *exchange) deliver(r *http.Request, s *stream, from *reader) error {
 
 var errLeaderOnly = errors.New("the rest of the response is for another client")
 
-// whileShared passes a stream on to a client other than its leader, for as long as it may.
+// whileShared passes a stream on to a client other than its leader, until the handler reads inside a
+// transaction of the leader's.
 type whileShared struct {
 	io.Writer
-	stream *stream
+	load *engine.Call
 }
 
 func (w whileShared) Write(p []byte) (int, error) {
-	if w.stream.leaderOnly() {
+	if w.load.CallerOnly() {
 		return 0, errLeaderOnly
 	}
 	return w.Writer.Write(p)

@@ -36,6 +36,7 @@ func (n *Node) await(ctx context.Context, reads []*read, since clock.Time) []*re
 		if !r.done && n.takeAnswer(r) != nil {
 			failed = append(failed, r)
 		}
+		passOnCallerOnly(ctx, r)
 	}
 	n.fallBack(ctx, failed)
 	return slices.DeleteFunc(reads, (*read).finished)
@@ -60,13 +61,14 @@ func (n *Node) takeAnswer(r *read) error {
 	a := &r.flight.answer
 	r.disabled = r.disabled || r.flight.onlyForEarlier.Load()
 	tooLate := a.confirmed <= r.began && !mutant.Without(mutant.LateJoinerRule)
-	if !r.leads || !a.loaded { // a load may take longer than MaxLag
-		tooLate = tooLate || !a.held.state().TrustedAt(r.beganAt)
-	}
+	isOwn := r.leads && a.loaded
+	tooOld := !isOwn && !a.held.state().TrustedAt(r.beganAt) // its load began over MaxLag before the read did
+	r.callerOnly = a.callerOnly && isOwn
 	switch {
-	case a.callerOnly && !r.takeCallerOnly():
+	case a.callerOnly && !isOwn:
+		r.turnedAway++
 		n.goRound(r, &answer{})
-	case tooLate || a.held == nil && a.err == nil || r.refresh != nil && !r.isRefreshedBy(a):
+	case tooLate || tooOld || a.held == nil && a.err == nil || r.refresh != nil && !r.isRefreshedBy(a):
 		n.goRound(r, a)
 	case a.err != nil:
 		if !a.loaded && errors.Is(a.err, ErrBackoff) {
@@ -74,7 +76,7 @@ func (n *Node) takeAnswer(r *read) error {
 		}
 		r.fail(failureFor(r.inside, a.err))
 		return a.err
-	case r.leads && a.loaded:
+	case isOwn:
 		r.finish(n.Result(a.held, Loaded, a.at))
 	default:
 		r.seen.item.Err = a.storeErr

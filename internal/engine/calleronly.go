@@ -3,27 +3,37 @@ package engine
 import (
 	"context"
 
+	"github.com/corral/corral/internal/engine/policy"
+	"github.com/corral/corral/internal/random"
 	"github.com/corral/corral/internal/record"
 )
 
 // A loader that reads inside its caller's transaction sees what that has yet to commit, or an old snapshot. Its result
-// is for that caller only, be it a value, a not-found or an error.
+// is for that caller only, be it a value, a not-found or an error. The others who waited for it are turned away, and go
+// round again.
 
-// maxTurnedAway is how many such results of other callers a read waits for, before it loads by itself. After the first
-// it shares a load again, so that one caller's transaction does not send a whole herd to the origin.
-const maxTurnedAway = 2
+// SetCallerOnly gives the call's results to nobody but the caller whose loader it is.
+func (c *Call) SetCallerOnly() { c.callerOnly.Store(true) }
 
-// finishForCaller takes the place of commit for such a call. The store learns only that there was a result which could
-// not be kept, so that nodes whose callers are all in transactions do not queue for the lease.
+// CallerOnly reports whether SetCallerOnly has been called.
+func (c *Call) CallerOnly() bool { return c.callerOnly.Load() }
+
+// finishForCaller takes the place of commit for such a call. It hands the leases back.
 func (n *Node) finishForCaller(r *callResult) {
 	claims := r.takeClaims(r.loads)
-	for i := range claims {
-		unkept := draft{Value: record.Value{Version: n.cfg.Version.Name, Stamp: r.head.Stamp}}
-		unkept.date(claims[i].Token, r.ended, r.took, n.cfg.LeaseTTL)
-		claims[i].Result = &unkept.Value
+	for i, kl := range r.loads {
 		claims[i].Refresh = false
+		// Where that replaces nothing, the store learns of a result that could not be kept. Nodes whose callers are all in
+		// transactions then do not queue for the lease.
+		seen := &kl.flight.seen
+		if seen.held.state().Use(n.clock.Now()) < policy.AfterFailure && seen.entry().Failure.Count == 0 {
+			unkept := draft{Value: record.Value{Version: n.cfg.Version.Name, Stamp: r.head.Stamp}}
+			unkept.date(claims[i].Token, r.ended, r.took, n.cfg.LeaseTTL)
+			claims[i].Result = &unkept.Value
+		}
 	}
 	n.ns.Commit(claims)
+
 	for _, kl := range r.loads {
 		if kl.draft != nil {
 			n.counts.NotKept.Add(1)
@@ -34,26 +44,25 @@ func (n *Node) finishForCaller(r *callResult) {
 	}
 }
 
-// takeCallerOnly reports whether a read may have such an answer of its flight. What is built from it is then of the
-// same kind, in any cache.
-func (r *read) takeCallerOnly() bool {
-	if !r.leads {
-		r.turnedAway++
-		return false
+// passOnCallerOnly is for a read that has finished. What is built from a result for one caller is for that caller too.
+func passOnCallerOnly(ctx context.Context, r *read) {
+	if call := CallOf(ctx); call != nil && r.callerOnly {
+		call.SetCallerOnly()
 	}
-	r.callerOnly = true
-	if r.inside != nil {
-		r.inside.batch.callerOnly.Store(true)
-	}
-	return true
 }
 
-// CallerOnly returns a function that reports whether the result of the loader of ctx has come to be for its caller only.
-// It goes on working after the loader has returned.
-func CallerOnly(ctx context.Context) func() bool {
-	l := attachedLoader(ctx)
-	if l == nil {
-		return func() bool { return false }
+// joinableAfterTurns is joinable for a read that has been turned away more than once. Each time, such reads spread over
+// four times as many flights. So a few transactions do not send a herd to the origin, and a herd whose callers are all in
+// transactions is served in a few rounds. The caller holds n.mu.
+func (n *Node) joinableAfterTurns(r *read) *flight {
+	var flights []*flight
+	for _, f := range n.flights[r.seen.key.user] {
+		if f.disabled == r.seen.isDisabled() {
+			flights = append(flights, f)
+		}
 	}
-	return l.batch.callerOnly.Load
+	if len(flights) < 1<<min(2*(r.turnedAway-1), 30) {
+		return nil
+	}
+	return flights[random.N(len(flights))]
 }

@@ -32,7 +32,7 @@ type details struct {
 	policy.Status
 	failure record.Failure // its At only tells one failure from another: see FailingUntil
 	size    int
-	feed    feedTrust
+	feed    *feedTrust // nil unless it depends on the feed
 	watch   *changes.Watch
 	meta    *record.Value // without its Data; all zero in a plain copy
 	stored  *stored       // nil without a store
@@ -117,8 +117,9 @@ func (n *Node) newCopy(k key, d *draft, offset clock.Offset) *Copy {
 	dependencies := n.names.Dependencies(&d.Value)
 	c.details = &details{Status: status, size: d.size, meta: new(d.Value), loadFacts: d.loadFacts}
 	c.meta.Data = nil
-	c.feed = n.feedTrustOf(d.Feed, offset)
+	c.feed = n.newFeedTrust(d.Feed, offset)
 	c.watch = n.newWatch(&d.Value, dependencies, d.includes)
+	n.watchFeed(c.watch, &d.Value)
 	if n.ns.HasStore() {
 		c.stored = &stored{key: k, dependencies: dependencies}
 		c.watch.Key = n.changes.Track(changes.NameOf(k.name))
@@ -134,9 +135,6 @@ func (n *Node) newWatch(v *record.Value, dependencies []string, includes map[str
 		w.Others = append(w.Others, changes.Dependency{
 			Tracker: n.trackDependency(name), IsSource: i >= len(v.Tags), Includes: includes[name],
 		})
-	}
-	if v.Feed.ReadAt != 0 && n.ns.HasStore() {
-		w.Others = append(w.Others, changes.Dependency{Tracker: n.changes.Track(n.ns.MissedFeedNotices())})
 	}
 	last := n.names.Member
 	for _, s := range v.Sources {
@@ -191,13 +189,13 @@ func (c *Copy) setFailure(f record.Failure, at clock.Time) {
 // failedAt returns the time that setFailure was given.
 func (c *Copy) failedAt() clock.Time { return c.FailingUntil.Add(c.failure.At.Sub(c.failure.End())) }
 
-// state lets a missing copy be decided on like any other.
+// state lets a missing copy be decided on like any other. Its TrustedUntil may be later at the next call.
 func (c *Copy) state() policy.State {
 	if c == nil {
 		return policy.State{}
 	}
 	life := policy.Life{Loaded: c.Loaded, Stale: c.Stale, Delta: c.delta()}
-	return policy.State{Life: life, Status: &c.Status, TrustedUntil: c.feed.end()}
+	return policy.State{Life: life, Status: &c.Status, TrustedUntil: c.trustedUntil()}
 }
 
 // delta returns how long the copy's load took.

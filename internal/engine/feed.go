@@ -8,7 +8,6 @@ import (
 
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
-	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/protocol"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
@@ -103,33 +102,4 @@ func (f *Feed) noteWhole(found record.Tag) (Generation, record.Tag) {
 		f.generation++
 	}
 	return f.generation, f.wholeTag
-}
-
-// feedTrust is when a copy stops being trusted for the feed's sake. See record.FeedTimes.
-type feedTrust struct {
-	lag           *protocol.FeedLag // nil if the copy does not depend on the feed
-	readAt, until clock.Time
-}
-
-func (n *Node) feedTrustOf(times record.FeedTimes, offset clock.Offset) feedTrust {
-	if times.ReadAt == 0 {
-		return feedTrust{}
-	}
-	t := feedTrust{lag: n.feedLag, readAt: offset.Time(times.ReadAt), until: clock.Time(clock.Last)}
-	if now := n.clock.Now(); t.readAt > now { // by a clock that is ahead
-		offset += clock.Offset(t.readAt - now)
-		t.readAt = now
-	}
-	if times.Until != 0 {
-		t.until = offset.Time(times.Until)
-	}
-	return t
-}
-
-// end returns policy.State.TrustedUntil.
-func (t *feedTrust) end() clock.Time {
-	if t.lag == nil || mutant.Without(mutant.MaxLag) {
-		return 0
-	}
-	return min(t.until, t.lag.TrustedUntil(t.readAt))
 }

@@ -237,8 +237,7 @@ func TestLoadersOfOtherCachesAreNotTheFeeds(t *testing.T) {
 	rig.OnMemstore(t, 0, func(r rig.Rig) {
 		n := r.FeedNode(&rig.Table{}, rig.Options{})
 		isFeeds := func(ctx context.Context, _ string) (string, error) {
-			_, ok := n.LoadOf(ctx)
-			return strconv.FormatBool(ok), nil
+			return strconv.FormatBool(n.Follows(ctx)), nil
 		}
 		lone := r.Node(rig.Options{})
 		r.Want(rig.Fetch(r.Context(), n.Rows, "k", isFeeds), "true")
@@ -394,5 +393,43 @@ func TestReadOfAnEarlierSnapshotGoesByTheStartOfItsLoad(t *testing.T) {
 			return snapshot, err
 		}), "0")
 		r.Want(r.Read(b.Rows, "k"), "1")
+	})
+}
+
+func TestFullStoreLeavesTheFeedsValuesOnTheNode(t *testing.T) {
+	for _, hasRecord := range []bool{true, false} { // of the whole feed, which is then too short-lived
+		rig.OnFleets(t, func(r rig.Rig) {
+			db := &rig.Table{}
+			a, _, leader := r.FeedNodes(db, rig.Options{TTL: time.Minute})
+			r.KeepPublishing(leader, heartbeat)
+			if hasRecord {
+				r.Read(a.Rows, "other")
+			}
+			troubled, way := r.TroubledRig()
+			way.Inject(rig.Fault{Full: true, FullFor: ":f:"})
+			b := troubled.FeedNode(db, rig.Options{})
+			rig.Pass(time.Second)
+			loads := db.Calls(func() {
+				rig.Repeat(100*ms, 3*time.Second, func() { r.Want(r.Read(b.Rows, "k"), "0") })
+			})
+			rig.Equal(r, "loads", loads, 1)
+		})
+	}
+}
+
+func TestUnrelatedChangeLeavesALoadUnchanged(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		db := &rig.Table{}
+		_, b, leader := r.FeedNodes(db, rig.Options{})
+		r.Want(rig.Fetch(r.Context(), b.Rows, "k", func(ctx context.Context, key string) (string, error) {
+			_, err := b.LoadRow(ctx, key)
+			var unchanged []bool
+			for _, row := range []string{"other", key} {
+				db.Change(row)
+				err = errors.Join(err, leader.Publish(ctx), b.Sync(ctx))
+				unchanged = append(unchanged, engine.Unchanged(r.Context(), ctx, nil))
+			}
+			return fmt.Sprint(unchanged), err
+		}), "[true false]")
 	})
 }

@@ -2,6 +2,9 @@ package engine_test
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,6 +13,7 @@ import (
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/rig"
+	"github.com/corral/corral/store"
 )
 
 const heartbeat = rig.MaxLag / 10
@@ -152,6 +156,63 @@ func TestLateCallerTakesNoLoadThatBeganMaxLagBeforeIt(t *testing.T) {
 		r.Want(<-replies, "0")
 		r.Want(<-replies, "0")
 		r.WantLoads(&db.Origin, 2)
+	})
+}
+
+// slowAnswer runs steps once, after the store has read a row's record and before the node has the answer.
+type slowAnswer struct {
+	store.Store
+	steps atomic.Pointer[func()]
+}
+
+func (s *slowAnswer) Get(ctx context.Context, keys []string) ([][]byte, error) {
+	values, err := s.Store.Get(ctx, keys)
+	if slices.ContainsFunc(keys, rig.Containing(":f:row")) {
+		if steps := s.steps.Swap(nil); steps != nil {
+			(*steps)()
+		}
+	}
+	return values, err
+}
+
+func TestProgressDoesNotVouchForALookThatCameBeforeIt(t *testing.T) {
+	rig.OnFleets(t, func(r rig.Rig) {
+		db := &rig.Table{}
+		_, _, leader := r.FeedNodes(db, rig.Options{})
+		way := &slowAnswer{Store: r.Store}
+		r.Store = way
+		b := r.FeedNode(db, rig.Options{})
+		r.Read(b.Rows, "k")
+		db.Change("k")
+		rig.Pass(time.Minute)
+
+		var err error
+		way.steps.Store(new(func() { err = errors.Join(leader.Publish(r.Context()), b.Sync(r.Context())) }))
+		r.Want(r.Read(b.Rows, "k"), "1")
+		r.OK(err)
+	})
+}
+
+func TestProgressDoesNotVouchForAnAnswerThatCameBeforeIt(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		db := &rig.Table{}
+		_, b, leader := r.FeedNodes(db, rig.Options{LoadTimeout: time.Minute})
+		beginLoad := func(key string, takes time.Duration) {
+			db.Set(takes, nil)
+			go r.Read(b.Rows, key)
+			rig.Pass(ms)
+			db.Set(0, nil)
+		}
+		beginLoad("k", rig.MaxLag+2*time.Second)
+		db.Change("k")
+		rig.Pass(rig.MaxLag + time.Second)
+		beginLoad("first", 3*time.Second)
+
+		published := make(chan error, 1)
+		time.AfterFunc(2*time.Second, func() { published <- leader.Publish(r.Context()) })
+		values, err := b.Rows.GetMany(r.Context(), []string{"first", "k"}, nil)
+		r.OK(errors.Join(err, <-published))
+		rig.Equal(r, "the row", values["k"], "1")
 	})
 }
 

@@ -108,6 +108,12 @@ func TestStoreThatWentBackIsAGap(t *testing.T) {
 }
 
 func TestServerThatBringsBackAnEvictedRecordIsFoundOut(t *testing.T) {
+	for _, after := range []time.Duration{0, time.Second} {
+		testEvictedRecordComesBack(t, after)
+	}
+}
+
+func testEvictedRecordComesBack(t *testing.T, after time.Duration) {
 	rig.OnMemstore(t, 0, func(r rig.Rig) {
 		r, servers := r.OnServers(rig.Layout{Several: true})
 		db := &rig.Table{}
@@ -118,11 +124,27 @@ func TestServerThatBringsBackAnEvictedRecordIsFoundOut(t *testing.T) {
 			return servers.Shard(key) == "tags" && !strings.HasSuffix(key, ":feed")
 		})
 		r.Evict(servers, rig.Containing("row k"))
-		commit(r, leader, []*rig.FeedNode{a, b}, "k")
-		rig.Pass(time.Second)
+		commit(r, leader, []*rig.FeedNode{a, b}, "a", "k")
+		rig.Pass(after)
 		restore()
 		rig.Pass(time.Second)
 		r.Want(r.Read(b.Rows, "k"), "1")
+	})
+}
+
+func TestSkippedSourcesCauseNoClear(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		r, servers := r.Rewinding()
+		a, b, leader := r.FeedNodes(&rig.Table{}, rig.Options{})
+		held := rig.Numbers(0, 1100)
+		for round := range 3 {
+			r.FetchAll(a.Rows, held[:100+500*round])
+			commit(r, leader, []*rig.FeedNode{a, b}, rig.Numbers(2000, 5000)...)
+			commit(r, leader, []*rig.FeedNode{a, b}, held...)
+			commit(r, leader, []*rig.FeedNode{a, b}, rig.Numbers(2000, 5000)...)
+			rig.Pass(time.Second)
+		}
+		rig.Equal(r, "Clears", servers.ClearCount(), 0)
 	})
 }
 

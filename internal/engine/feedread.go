@@ -3,11 +3,13 @@ package engine
 import (
 	"context"
 	"encoding"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
 
 	"github.com/corral/corral/internal/changes"
+	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 )
@@ -32,58 +34,51 @@ type FeedRead struct {
 	FromPrimary bool
 }
 
-// A FeedLoad is a call of a member's loader. Those of the same call are equal.
-type FeedLoad struct {
-	feed   *Feed
-	loader *runningLoader
-}
+// Follows reports whether ctx is from the running loader of a member of the group.
+func (f *Feed) Follows(ctx context.Context) bool { return f.loaderOf(ctx) != nil }
 
-// LoadOf returns the call that ctx is from, if that is of a member of the group and is still running.
-func (f *Feed) LoadOf(ctx context.Context) (_ FeedLoad, ok bool) {
+func (f *Feed) loaderOf(ctx context.Context) *runningLoader {
 	if f.group.loading.Load() == 0 {
-		return FeedLoad{}, false
+		return nil
 	}
-	l := loaderOf(ctx)
-	if l == nil || l.node.group != f.group {
-		return FeedLoad{}, false
+	if l := loaderOf(ctx); l != nil && l.node.group == f.group {
+		return l
 	}
-	return FeedLoad{f, l}, true
+	return nil
 }
 
-// ForCallerOnly gives the call's results to nobody but the caller whose loader it is. See calleronly.go.
-func (fl FeedLoad) ForCallerOnly() { fl.loader.batch.callerOnly.Store(true) }
-
-// Depend gives the call's values the sources of a read, and returns the feed's generation. If the sources were worked
-// out in another, they must be worked out again and given too. ctx is the query's.
-func (fl FeedLoad) Depend(ctx context.Context, read FeedRead) Generation {
-	l := fl.loader
-	byUser := l.sortByKey(ctx, read)
-	names := []record.SourceName{record.WholeFeed}
-	for _, sources := range byUser {
-		names = append(names, sources...)
+// Depend gives the sources of a read to the values of the loader that the feed [Feed.Follows], and returns the feed's
+// generation; or 0 if there is no such loader. If the sources were worked out in another generation, they must be
+// worked out again and given too.
+func (f *Feed) Depend(ctx context.Context, read FeedRead) Generation {
+	l := f.loaderOf(ctx)
+	if l == nil {
+		return 0
 	}
-	since, trackers, generation := fl.prepare(ctx, names, read.Ahead)
+	byUser := l.sortByKey(ctx, read)
+	p := l.prepareSources(ctx, byUser, read.Ahead)
+	generation, whole := f.noteWhole(p.tags[record.WholeFeed])
 
 	began := l.node.clock.Offset().Unix(l.batch.stampedAt)
 	state := sourceSet{feed: record.FeedTimes{ReadAt: began}}
 	if read.Unfollowed {
-		state.feed.Until = began.Add(fl.feed.maxLag)
+		state.feed.Until = began.Add(f.maxLag)
 		state.unfollowed = true
 	}
 	if !read.FromPrimary {
 		state.originLag = l.node.cfg.OriginLag
 	}
-	state.add(record.WholeFeed, since[record.WholeFeed])
+	state.add(record.WholeFeed, p.sinceOfWhole(whole))
 
 	l.inputs.mu.Lock()
 	defer l.inputs.mu.Unlock()
 	in := &l.inputs.soFar
-	in.trackers = append(in.trackers, trackers...)
+	in.trackers = append(in.trackers, p.trackers...)
 	in.shared.merge(&state)
 	for user, sources := range byUser {
 		set := in.setOf(user, user != forAll{})
 		for _, name := range sources {
-			set.add(name, since[name])
+			set.add(name, p.sinceOf(name))
 		}
 	}
 	return generation
@@ -135,60 +130,62 @@ func plainText(user any) (text string, ok bool) {
 	return string(marshaled), err == nil
 }
 
-// prepare readies the store and the change log to judge some sources, of which the first is record.WholeFeed. It
-// returns from when each is to be judged.
-func (fl FeedLoad) prepare(
-	ctx context.Context, names []record.SourceName, ahead bool,
-) (map[record.SourceName]judgedSince, []*changes.Tracker, Generation) {
-	n := fl.loader.node
-	stamp := fl.loader.batch.head.Stamp
-	base := judgedSince{count: stamp.Count, own: true}
+// preparedSources is how the sources of a read stood just before it.
+type preparedSources struct {
+	stamp    record.Stamp // of the load
+	ahead    bool         // as in FeedRead
+	tick     clock.Tick   // 0 unless ahead
+	trackers []*changes.Tracker
+	tags     map[record.SourceName]record.Tag // of those that the store was asked for
+}
+
+// prepareSources readies the store and the change log to judge the sources, and record.WholeFeed.
+func (l *runningLoader) prepareSources(
+	ctx context.Context, byUser map[any][]record.SourceName, ahead bool,
+) *preparedSources {
+	n := l.node
+	p := &preparedSources{stamp: l.batch.head.Stamp, ahead: ahead}
 	if ahead {
-		base.tick = n.clock.Tick()
+		p.tick = n.clock.Tick()
 	}
-	since := make(map[record.SourceName]judgedSince, len(names))
-	var distinct []record.SourceName
-	var keys []string
-	var trackers []*changes.Tracker
+	names := slices.Concat(slices.Collect(maps.Values(byUser))...)
+	slices.Sort(names)
+	names = slices.Compact(names)
 	for _, name := range names {
-		if _, seen := since[name]; !seen {
-			since[name] = base
-			distinct = append(distinct, name)
-			keys = append(keys, n.names.SourceKey(name))
-			trackers = append(trackers, n.changes.Track(changes.FeedNameOf(keys[len(keys)-1])))
-		}
+		p.trackers = append(p.trackers, n.changes.Track(changes.FeedNameOf(n.names.SourceKey(name))))
 	}
 
-	if !ahead || len(keys) > maxSources || mutant.Without(mutant.PreparedSources) {
-		keys = keys[:1] // the others' records could not spare the value anything
+	if !ahead || len(names) > maxSources || mutant.Without(mutant.PreparedSources) {
+		names = nil // their records could not spare the value anything
 	}
-	tags := make([]record.Tag, 1)
-	if stamp.Gen != 0 && fl.loader.batch.headErr == nil {
-		tags = n.ns.PrepareSources(ctx, keys, n.longestLife())
+	if p.stamp.Gen != 0 && l.batch.headErr == nil {
+		p.tags = n.ns.PrepareSources(ctx, append(names, record.WholeFeed), &l.batch.head, n.longestLife())
 	}
-	for i, tag := range tags {
-		if ahead && tag.Gen == stamp.Gen {
-			later := base
-			later.count = max(base.count, tag.Deleted)
-			since[distinct[i]] = later
-		}
-	}
+	return p
+}
 
-	// The whole feed is judged by the count in the record that the generation stands for. The stamp's would not do:
-	//
-	//  1. A view is redefined, and the leader raises the head's count for that gap.
-	//  2. A load is stamped with that count. The record is as it was, so it goes by the view's old tables.
-	//  3. The leader writes the count into the record, which leaves the value standing.
-	generation, whole := fl.feed.noteWhole(tags[0])
-	base.count = 0
-	if whole.Gen == stamp.Gen {
-		base.count = whole.Deleted
+func (p *preparedSources) sinceOf(name record.SourceName) judgedSince {
+	since := judgedSince{count: p.stamp.Count, tick: p.tick, own: true}
+	if tag := p.tags[name]; p.ahead && tag.Gen == p.stamp.Gen {
+		since.count = max(since.count, tag.Deleted)
 	}
-	if !ahead {
-		base.count = min(base.count, stamp.Count)
+	return since
+}
+
+// sinceOfWhole is sinceOf for record.WholeFeed, given the record that the generation stands for. It goes by that
+// record's count. The stamp's would not do:
+//
+//  1. A view is redefined, and the leader raises the head's count for that gap.
+//  2. A load is stamped with that count. The record is as it was, so the load goes by the view's old tables.
+//  3. The leader writes the count into the record, which leaves the value standing.
+func (p *preparedSources) sinceOfWhole(tag record.Tag) judgedSince {
+	since := p.sinceOf(record.WholeFeed)
+	switch {
+	case mutant.Without(mutant.GenerationCount):
+	case tag.Gen != p.stamp.Gen:
+		since.count = 0 // any gap at all may have been missed
+	default:
+		since.count = min(since.count, tag.Deleted)
 	}
-	if !mutant.Without(mutant.GenerationCount) {
-		since[record.WholeFeed] = base
-	}
-	return since, trackers, generation
+	return since
 }

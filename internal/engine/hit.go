@@ -43,7 +43,7 @@ func (n *Node) Hit(ctx context.Context, c *Copy) (now clock.Time, draw float64, 
 // isYoung reports whether c is an ordinary value in the first half of its life, which no strategy refreshes. That is
 // most hits, and it spares them a trip to memory for the details.
 func (n *Node) isYoung(c *Copy, now clock.Time) bool {
-	return c.ordinary && now-c.Loaded < c.Stale-now && (!c.followed || n.feedLag.CurrentAt(now))
+	return c.ordinary && now-c.Loaded < c.Stale-now && (!c.followed || now < n.feedLag.Until())
 }
 
 func newDraw() float64 { return 1 - random.Float64() }

@@ -112,15 +112,17 @@ func (n *Node) joinOrStart(ctx context.Context, reads []*read, loader Loader, no
 func (n *Node) chooseFlight(r *read, loader *boundLoader, outer *outerLoaders, now clock.Time) (waits bool) {
 	r.flight = nil
 	var f *flight
-	alone := r.turnedAway >= maxTurnedAway
-	if (n.cfg.Strategy.Shares || r.refresh != nil) && !alone {
+	switch {
+	case r.turnedAway > 1:
+		f = n.joinableAfterTurns(r)
+	case n.cfg.Strategy.Shares || r.refresh != nil:
 		f = n.joinable(r)
 	}
 	c := r.seen.held
 	running := f != nil || n.cfg.Strategy.Leases && c != nil && c.stored != nil && c.stored.leased
 	waits = r.action == policy.Wait || r.action == policy.Lead && !running
 	maxKeys, cycleErr := outer.checkWait(n.flights[r.seen.key.user])
-	neverWait := waits && (maxKeys > 0 || outer.inLoadMany || alone)
+	neverWait := waits && (maxKeys > 0 || outer.inLoadMany)
 	switch {
 	case n.Closed():
 		r.fail(ErrClosed)
@@ -136,6 +138,7 @@ func (n *Node) chooseFlight(r *read, loader *boundLoader, outer *outerLoaders, n
 	}
 
 	r.leads = f == nil || neverWait && f.state >= claiming
+	neverWait = neverWait || r.turnedAway > 1
 	if r.leads {
 		f = n.startFlight(r.seen, loader)
 		f.reload = r.inDoubt

@@ -19,7 +19,7 @@ type batchLoad struct {
 	deadline time.Time // of all the calls together
 	waitsFor leaseSet
 
-	callerOnly atomic.Bool // see calleronly.go
+	callerOnly *atomic.Bool // see calleronly.go
 
 	head      record.Head // as it was before the first call
 	headErr   error       // why that is only what the node remembered
@@ -65,7 +65,7 @@ func (n *Node) knownTags(flights []*flight) (tags []string) {
 
 // load is the one way to load. It calls the loader, keeps the leases alive meanwhile, and commits.
 func (n *Node) load(loads []keyLoad, takeStamp stamper, slot *limit.Slot, queued time.Duration) {
-	batch := &batchLoad{all: loads, backoffDraw: random.Float64()}
+	batch := &batchLoad{all: loads, callerOnly: new(atomic.Bool), backoffDraw: random.Float64()}
 	batch.takeClaims = n.keepLeases(batch)
 	batch.head, batch.headErr = takeStamp()
 	batch.stampedAt = n.clock.Now()

@@ -20,6 +20,8 @@ type snapshot struct {
 	item storeclient.Item // the key's record, or why the store could not say
 	at   clock.Tick       // from before the look, or 0
 
+	feedUntil clock.Time // as in protocol.Reading
+
 	deleted bool // there is a value, and it was invalidated
 	damaged bool // the store has something that cannot be read
 	lapsed  bool // at this look or an earlier one, the node's copy was past its TTL
@@ -63,6 +65,7 @@ func (n *Node) look(ctx context.Context, seen []snapshot) []snapshot {
 		}
 	}
 	n.useStore()
+	n.ns.CatchUpWithFeed(ctx)
 	reading := n.ns.BeginReading()
 	endTurn := n.readInTurn(ctx, seen, set.Items)
 	defer endTurn()
@@ -89,6 +92,7 @@ func (n *Node) resolve(
 	defer endTurn()
 	for i := range seen {
 		seen[i].at = reading.At
+		seen[i].feedUntil = reading.FeedUntil
 		n.chooseValue(&seen[i], &cases[i])
 	}
 	n.ns.Gather(ctx, &reading, cases)
@@ -170,12 +174,14 @@ func (s *snapshot) confirm(c *Copy, verdict protocol.Verdict) bool {
 		return false
 	}
 	s.held = c
-	c.confirm(s.at)
+	s.vouchFor(c)
 	return true
 }
 
-func (c *Copy) confirm(at clock.Tick) {
-	c.confirmed.Raise(at)
+// vouchFor notes in a copy that the look has found it to stand.
+func (s *snapshot) vouchFor(c *Copy) {
+	c.confirmed.Raise(s.at)
+	c.feed.vouch(s.feedUntil)
 	if c.stored.rechecking.Load() { // hits seldom write
 		c.stored.rechecking.Store(false)
 	}
@@ -185,7 +191,7 @@ func (c *Copy) confirm(at clock.Tick) {
 // failures.
 func (n *Node) confirmPrivate(s *snapshot, verdict protocol.Verdict) {
 	if verdict.Stands() {
-		s.held.confirm(s.at)
+		s.vouchFor(s.held)
 	}
 	failure := s.entry().Failure
 	if n.cfg.Strategy.Leases && failure.Count > 0 && failure.At >= s.held.meta.At && failure.At > s.held.failure.At {

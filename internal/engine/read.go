@@ -60,7 +60,7 @@ type read struct {
 
 	// See calleronly.go.
 	callerOnly bool
-	turnedAway uint8
+	turnedAway int
 
 	// For this round.
 	action  policy.Action

@@ -16,7 +16,7 @@ func (n *Node) recopy(s *snapshot, judged *protocol.Case, verdict protocol.Verdi
 		return
 	}
 	if len(s.item.Value) > 0 {
-		mu := &n.decoding[uint64(changes.NameOf(s.key.name))%uint64(len(n.decoding))]
+		mu := &n.decoding[uint64(changes.NameOf(s.key.name))/2%uint64(len(n.decoding))]
 		mu.Lock()
 		defer mu.Unlock()
 	}
@@ -66,7 +66,7 @@ func (s *snapshot) tie(c *Copy, verdict protocol.Verdict) {
 	if c.Content != policy.Nothing && (s.item.Partial || len(s.item.Value) >= largeRecord) {
 		c.stored.large = rec.WithoutData()
 	}
-	c.confirmed.Raise(s.at)
+	s.vouchFor(c)
 }
 
 // copyValue returns the copy of a stored value, or nil if there is none that stands. It takes the decoded value from an

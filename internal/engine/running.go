@@ -57,13 +57,25 @@ func servesAsPrevious(c *Copy) bool {
 
 type loaderKey struct{}
 
+// A Call is what a context has of a call of a loader. It outlasts the call.
+type Call struct {
+	loader     atomic.Pointer[runningLoader] // nil once that has returned
+	callerOnly *atomic.Bool                  // its batch's
+}
+
+// CallOf returns the innermost call that ctx is from, of any cache; or nil. A bypassed read makes none.
+func CallOf(ctx context.Context) *Call {
+	call, _ := ctx.Value(loaderKey{}).(*Call)
+	return call
+}
+
 // withLoader returns a context that carries l until detach is called. A context can outlive its loader: in the value,
 // in a connection, or in a stopped timer that the runtime has yet to drop. If it kept l, it would keep a whole batch in
 // memory, and each value would keep the one that it replaced.
 func withLoader(ctx context.Context, l *runningLoader) (_ context.Context, detach func()) {
-	ref := new(atomic.Pointer[runningLoader])
-	ref.Store(l)
-	return context.WithValue(ctx, loaderKey{}, ref), func() { ref.Store(nil) }
+	call := &Call{callerOnly: l.batch.callerOnly}
+	call.loader.Store(l)
+	return context.WithValue(ctx, loaderKey{}, call), func() { call.loader.Store(nil) }
 }
 
 // WithoutValues returns a context that belongs to the same loader as ctx, if any, and has nothing else of it.
@@ -73,8 +85,8 @@ func WithoutValues(ctx context.Context) context.Context {
 
 // attachedLoader returns the loader that ctx is from, or nil if there is none or it has returned.
 func attachedLoader(ctx context.Context) *runningLoader {
-	if ref, ok := ctx.Value(loaderKey{}).(*atomic.Pointer[runningLoader]); ok {
-		return ref.Load()
+	if call := CallOf(ctx); call != nil {
+		return call.loader.Load()
 	}
 	return nil
 }

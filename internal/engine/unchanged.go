@@ -35,17 +35,19 @@ func Unchanged(ctx, loadCtx context.Context, tags []string) bool {
 	n := l.node
 	kl := l.batch.all[0]
 	v, known, confirmed := l.valueSoFar(append(n.cfg.Types.Tags(l.keys[0]), tags...))
-	trust := n.feedTrustOf(v.Feed, n.clock.Offset())
-	known = known && policy.State{TrustedUntil: trust.end()}.TrustedAt(n.clock.Now())
 	watch := n.newWatch(v, n.names.Dependencies(v), nil)
 	watch.Key = kl.flight.watch.Key
 	cases := []protocol.Case{{Key: kl.flight.key.name, Value: v, Watch: watch, Since: kl.since, LoadedAt: kl.since}}
 	reading := n.ns.BeginReading()
+	trust := n.newFeedTrust(v.Feed, n.clock.Offset())
+	trust.vouch(reading.FeedUntil)
+	known = known && policy.State{TrustedUntil: trust.end()}.TrustedAt(n.clock.Now())
 	item := storeclient.Item{Key: kl.flight.key.name}
 	if n.ns.HasStore() {
 		n.ns.Read(ctx, &item)
 	}
 	if item.Err != nil || !n.ns.HasStore() {
+		n.watchFeed(watch, v)
 		return known && !n.cfg.RequireStore && n.ns.Judge(&cases[0], nil).Stands() && ctx.Err() == nil
 	}
 	rec, _ := record.ParseEntry(item.Value)

@@ -3,6 +3,7 @@ package protocol
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/corral/corral/internal/changes"
@@ -23,20 +24,29 @@ func (ns *Namespace) NameOf(key string) changes.Name {
 	return changes.NameOf(key)
 }
 
-// PrepareSources gives the sources with those keys records that outlast life, before the loader reads what they stand
-// for. A record that was made after that would start from its bucket, which a busy feed raises all the time, and the
-// value would be dead on arrival.
+// PrepareSources gives sources records that outlast life, before the loader reads what they stand for. A record that was
+// made after that would start from its bucket, which a busy feed raises all the time, and the value would be dead on
+// arrival.
 //
-// It returns a record for each key, or the zero Tag if the store could not give one.
-func (ns *Namespace) PrepareSources(ctx context.Context, keys []string, life time.Duration) []record.Tag {
-	items := itemsOf(keys)
+// It returns the records, with the zero Tag for one that could not be read. For one that the store would not make, it
+// goes by the head that the load was stamped with.
+func (ns *Namespace) PrepareSources(
+	ctx context.Context, names []record.SourceName, head *record.Head, life time.Duration,
+) map[record.SourceName]record.Tag {
+	items := make([]*storeclient.Item, len(names))
+	for i, name := range names {
+		items[i] = &storeclient.Item{Key: ns.SourceKey(name)}
+	}
 	ns.client.Get(ctx, items...)
 	ns.keepTags(ctx, items, new(headRead), life)
-	tags := make([]record.Tag, len(items))
+
+	tags := make(map[record.SourceName]record.Tag, len(names))
 	for i, item := range items {
-		if item.Err == nil {
-			tags[i] = record.ParseTag(item.Value)
+		tag := record.ParseTag(item.Value)
+		if tag.Gen != head.Gen && errors.Is(item.Err, storeclient.ErrRefused) {
+			tag = record.Tag{Gen: head.Gen, Deleted: *head.Bucket(item.Key)}
 		}
+		tags[names[i]] = tag
 	}
 	return tags
 }
@@ -80,20 +90,14 @@ func (ns *Namespace) deleteSources(ctx context.Context, keys []string) (err erro
 	return err
 }
 
-// witnessAbsent has the rollback guard watch the servers on which sources were skipped. One that goes back in time may
-// bring back a record that it had evicted. A server that has a recent witness is being watched already.
+// witnessAbsent has the rollback guard watch the sources that were skipped, since a server that goes back in time may
+// bring back a record that it had evicted. They fill half a server's witnesses at most, and so push out no others.
 func (ns *Namespace) witnessAbsent(keys []string, stamp record.Stamp) {
-	w := witness{left: position{stamp.Gen, stamp.Count}, at: clock.Wall()}
-	seen := map[string]bool{}
+	w := witness{left: position{stamp.Gen, stamp.Count}, at: clock.Wall(), absent: true}
 	for _, key := range keys {
-		shard := ns.cfg.Store.Shard(key)
-		if seen[shard] {
-			continue
-		}
-		seen[shard] = true
 		w.invalidation = invalidation{DeleteTags, key}
 		ns.withServer(key, func(s *server) {
-			if len(s.recent) == 0 {
+			if len(s.recent) < maxWitnesses/2 {
 				ns.addWitness(s, w)
 			}
 		})

@@ -3,7 +3,6 @@ package protocol
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -72,7 +71,7 @@ func (f *Follower) run() {
 	unwatch := f.ns.cfg.Store.Watch(f.ns.ProgressKey(), f.hear)
 	defer unwatch()
 	for f.ctx.Err() == nil {
-		wait := f.untilRead()
+		wait := f.nextRead().Sub(f.ns.Clock.Now())
 		if wait <= 0 {
 			f.read(f.ctx)
 			continue
@@ -85,23 +84,22 @@ func (f *Follower) run() {
 	}
 }
 
-// untilRead returns how long it is until the record is to be read.
-func (f *Follower) untilRead() time.Duration {
-	now := f.ns.Clock.Now()
+// nextRead returns when the record is to be read, unless a notice comes first.
+func (f *Follower) nextRead() clock.Time {
 	if f.newTerm.Load() {
-		return f.readAt.Load().Add(lastProgressPoll).Sub(now)
+		return f.readAt.Load().Add(lastProgressPoll)
 	}
-	since := max(f.readAt.Load(), f.ns.progress.lastHeard())
-	pause := f.idlePause()
-	switch {
-	case f.waiters.Load() == 0:
-	case f.listening.Load():
-		since = max(since, min(f.awaitedAt.Load(), since.Add(pause))) // the notice is the quicker way, and misses nothing
-		pause = min(pause, lastProgressPoll)
-	default:
-		pause = min(max(now.Sub(f.awaitedAt.Load())/4, firstProgressPoll), lastProgressPoll)
+	last := max(f.readAt.Load(), f.ns.progress.lastHeard())
+	idle := last.Add(f.idlePause())
+	if f.waiters.Load() == 0 {
+		return idle
 	}
-	return since.Add(pause).Sub(now)
+	awaitedAt := f.awaitedAt.Load()
+	if f.listening.Load() { // a read that overtakes a notice would send near copies to the store
+		return min(idle, max(last, awaitedAt).Add(lastProgressPoll))
+	}
+	waited := f.ns.Clock.Now().Sub(awaitedAt)
+	return last.Add(min(max(waited/4, firstProgressPoll), lastProgressPoll))
 }
 
 func (f *Follower) idlePause() time.Duration {
@@ -156,18 +154,15 @@ func (f *Follower) Await(ctx context.Context, position record.Position, at clock
 	}
 }
 
-// readProgressFor reads the record if the cases would otherwise be distrusted only because the node has not: it has just
-// started, or has just got its store back.
-func (ns *Namespace) readProgressFor(ctx context.Context, cases []Case) {
+// CatchUpWithFeed comes before a look. It reads the record if the feed may seem behind only because the node has not: it
+// has just started, or has just got its store back.
+func (ns *Namespace) CatchUpWithFeed(ctx context.Context) {
 	f := ns.follower.Load()
 	if f == nil {
 		return
 	}
 	now := ns.Clock.Now()
-	if ns.progress.lag.CurrentAt(now) || now.Sub(ns.progress.lastHeard()) < 2*f.idlePause() {
-		return
-	}
-	if slices.ContainsFunc(cases, func(c Case) bool { return c.Value != nil && c.Value.Feed.ReadAt != 0 }) {
+	if now >= ns.progress.lag.Until() && now.Sub(ns.progress.lastHeard()) > 2*f.idlePause() {
 		f.read(ctx)
 	}
 }

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/changes"
@@ -15,17 +16,15 @@ import (
 
 // A FeedLag says for how long a node may trust the values that depend on the feed.
 type FeedLag struct {
-	maxLag clock.Atomic[clock.Time] // a duration; 0 if no feed has been opened
-	until  clock.Atomic[clock.Time] // MaxLag after the time that the feed is known to have reached
+	maxLag atomic.Int64
+	until  clock.Atomic[clock.Time]
 }
 
-// CurrentAt reports whether the feed is less than MaxLag behind, or there is none.
-func (l *FeedLag) CurrentAt(now clock.Time) bool { return now < l.until.Load() }
+// MaxLag is 0 if no feed has been opened.
+func (l *FeedLag) MaxLag() time.Duration { return time.Duration(l.maxLag.Load()) }
 
-// TrustedUntil returns when trust ends in a value whose load began at readAt, unless the feed gets further by then.
-func (l *FeedLag) TrustedUntil(readAt clock.Time) clock.Time {
-	return max(l.until.Load(), readAt+l.maxLag.Load())
-}
+// Until returns when the feed will be MaxLag behind, unless it gets further. Without a feed that is never.
+func (l *FeedLag) Until() clock.Time { return l.until.Load() }
 
 // knownProgress is what a namespace knows of its feed.
 type knownProgress struct {
@@ -59,7 +58,7 @@ func (ns *Namespace) Progress() (_ record.Progress, asOf clock.Time) {
 func (k *knownProgress) setMaxLag(maxLag time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.lag.maxLag.Store(clock.Time(maxLag))
+	k.lag.maxLag.Store(int64(maxLag))
 	k.raiseAsOf(0)
 }
 
@@ -68,7 +67,7 @@ func (k *knownProgress) raiseAsOf(asOf clock.Time) {
 	k.asOf = max(k.asOf, asOf)
 	until := clock.Time(1) // long ago
 	if k.asOf != 0 {
-		until = k.asOf + k.lag.maxLag.Load()
+		until = k.asOf.Add(k.lag.MaxLag())
 	}
 	k.lag.until.Store(until)
 }
@@ -80,42 +79,45 @@ func (ns *Namespace) learnProgress(n record.FeedNotice) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.heardAt = ns.Clock.Now()
-	sameTerm := n.Term == k.last.Term
-	if n.Term == 0 || sameTerm && n.Batches < k.last.Batches {
+	if n.Term == 0 || n.Term == k.last.Term && n.Batches < k.last.Batches {
 		return
 	}
+	var last record.Progress // of the same term
+	if n.Term == k.last.Term {
+		last = k.last
+	}
 
-	if !sameTerm || n.Batches > k.last.Batches {
-		ns.logFeedChanges(n.Changed)
-		isNext := sameTerm && n.Batches == k.last.Batches+1 && len(n.Changed) > 0
-		if !isNext && ns.HasStore() && !mutant.Without(mutant.MissedFeedNotices) {
-			ns.Changes.Record(k.missed, changes.Deleted)
-		}
+	if n.Term != last.Term || n.Batches > last.Batches {
+		ns.logBatch(n, last)
 	}
 	// Its age at the write bounds the time, in case the leader's clock is ahead. That holds only for a time that is new.
-	if n.AsOf != 0 && (!sameTerm || n.AsOf > k.last.AsOf) {
+	if n.AsOf > last.AsOf {
 		k.raiseAsOf(min(ns.Clock.Offset().Time(n.AsOf), k.heardAt.Add(-n.Lag)))
 	}
 
-	if sameTerm {
-		n.AsOf = max(n.AsOf, k.last.AsOf)
-		if k.last.Position.Reaches(n.Position) {
-			n.Position = k.last.Position
-		}
-	}
 	k.last = n.Progress
+	k.last.AsOf = max(n.AsOf, last.AsOf)
+	if last.Position.Reaches(n.Position) {
+		k.last.Position = last.Position
+	}
 	if k.moved != nil {
 		close(k.moved)
 		k.moved = nil
 	}
 }
 
-func (ns *Namespace) logFeedChanges(hashes []uint64) {
-	names := make([]changes.Name, len(hashes))
-	for i, hash := range hashes {
+// logBatch logs the changes of a notice, and that others may have been missed unless it is the next after last.
+func (ns *Namespace) logBatch(n record.FeedNotice, last record.Progress) {
+	names := make([]changes.Name, len(n.Changed))
+	for i, hash := range n.Changed {
 		names[i] = changes.Name(hash)
 	}
 	ns.Changes.RecordFeed(names...)
+
+	isNext := n.Term == last.Term && n.Batches == last.Batches+1 && len(names) > 0
+	if !isNext && ns.HasStore() && !mutant.Without(mutant.MissedFeedNotices) {
+		ns.Changes.Record(ns.progress.missed, changes.Deleted)
+	}
 }
 
 // reached reports whether the feed has got to a position that the log had at that time. If not, it returns a channel

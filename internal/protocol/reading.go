@@ -12,6 +12,8 @@ import (
 type Reading struct {
 	At clock.Tick // from before its first call
 
+	FeedUntil clock.Time // [FeedLag.Until], also from before that
+
 	failed *failedCalls // those that the store had not been told of by then, or nil
 
 	// Set by Gather.
@@ -27,7 +29,7 @@ func (ns *Namespace) BeginReading() Reading {
 	// The tick comes first, so that an invalidation which failed before it is in the list. If one has left the list
 	// since, the store has it, and the calls that follow see it there.
 	at := ns.Clock.Tick()
-	return Reading{At: at, failed: ns.retries.failed.Load()}
+	return Reading{At: at, FeedUntil: ns.progress.lag.Until(), failed: ns.retries.failed.Load()}
 }
 
 // Read fills in the items from the store. If that answers, the node then knows the switches of under a second ago.
@@ -56,7 +58,6 @@ func (ns *Namespace) Gather(ctx context.Context, r *Reading, cases []Case) {
 		r.head = &head
 		r.headErr = err
 	}
-	ns.readProgressFor(ctx, cases)
 	r.marks = ns.clearMarks(ctx, cases)
 	r.switches = ns.Switches()
 	r.err = ctx.Err() // the head may have gone unread

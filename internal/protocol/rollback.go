@@ -236,6 +236,7 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 
 	lostVouched := false
 	lostDropped := dropped
+	afterDropped := 0
 	for i, w := range all {
 		now, exists := witnessOf(w.op, items[1+i])
 		undone := exists && now.precedes(w)
@@ -249,7 +250,8 @@ func (ns *Namespace) examine(s *server, recent []witness, dropped bool) bool {
 		}
 		if i < len(vouched) {
 			lostVouched = lostVouched || !exists || now.left != w.left
-		} else if i-len(vouched) < maxWitnesses/4 { // had the dropped ones been lost, so had those that came next
+		} else if !w.absent && afterDropped < maxWitnesses/4 { // had the dropped ones been lost, so had those that came next
+			afterDropped++
 			lostDropped = lostDropped && (!exists || undone)
 		}
 	}

@@ -17,6 +17,8 @@ type witness struct {
 	// inferred marks the invalidation of a key whose entry the node has not read. It has seen only the key's source
 	// record, so left is unknown until the first check.
 	inferred bool
+
+	absent bool // it is of a feed's source that had no record
 }
 
 // A position is how far a record's invalidations have got. n is comparable only within one gen.

@@ -107,15 +107,6 @@ func (r Rig) FeedNodes(db *Table, rows Options) (a, b *FeedNode, leader *FeedLea
 	return a, b, leader
 }
 
-// Depend tells the loader of ctx, if there is one, of a read.
-func (n *FeedNode) Depend(ctx context.Context, read engine.FeedRead) engine.Generation {
-	load, ok := n.LoadOf(ctx)
-	if !ok {
-		return 0
-	}
-	return load.Depend(ctx, read)
-}
-
 // LoadRow is a loader that reads a row from the primary, and then takes the table's time.
 func (n *FeedNode) LoadRow(ctx context.Context, key string) (string, error) {
 	n.Depend(ctx, engine.FeedRead{Sources: RowSources(key), Ahead: true, FromPrimary: true})
