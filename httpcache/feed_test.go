@@ -86,7 +86,9 @@ func TestAClientDoesNotJoinAStreamThatIsOlderThanMaxLag(t *testing.T) {
 
 func TestAStreamEndsForOthersOnceItsHandlerReadsInTheLeadersTransaction(t *testing.T) {
 	for name, opts := range map[string]httpcache.Options{
-		"during the load": {}, "past MaxBodyBytes": {MaxBodyBytes: 15_000}, "past LoadTimeout": {LoadTimeout: 2 * time.Second},
+		"during the load":   {},
+		"past MaxBodyBytes": {MaxBodyBytes: 15_000},
+		"past LoadTimeout":  {LoadTimeout: 2 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) { testStreamInTransaction(t, opts) })
 	}

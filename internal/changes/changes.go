@@ -24,8 +24,8 @@ const (
 	kinds
 )
 
-// A Name stands for a key or a tag. It is a hash, and two that were equal would only distrust each other's copies. Those
-// of a feed are odd.
+// A Name stands for a key or a tag. It is a hash, and two that were equal would only distrust each other's copies.
+// Those of a feed are odd.
 type Name uint64
 
 var seed = maphash.MakeSeed()

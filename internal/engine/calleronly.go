@@ -52,8 +52,8 @@ func passOnCallerOnly(ctx context.Context, r *read) {
 }
 
 // joinableAfterTurns is joinable for a read that has been turned away more than once. Each time, such reads spread over
-// four times as many flights. So a few transactions do not send a herd to the origin, and a herd whose callers are all in
-// transactions is served in a few rounds. The caller holds n.mu.
+// four times as many flights. So a few transactions do not send a herd to the origin, and a herd whose callers are all
+// in transactions is served in a few rounds. The caller holds n.mu.
 func (n *Node) joinableAfterTurns(r *read) *flight {
 	var flights []*flight
 	for _, f := range n.flights[r.seen.key.user] {

@@ -88,8 +88,8 @@ func (f *Feed) Lead(ctx context.Context, from record.Position) (*protocol.Leader
 	return f.group.ns.Lead(ctx, from)
 }
 
-// noteWhole takes note of the record of record.WholeFeed, or with the zero Tag that it could not be read. It returns the
-// generation, and the record that this stands for.
+// noteWhole takes note of the record of record.WholeFeed, or with the zero Tag that it could not be read. It returns
+// the generation, and the record that this stands for.
 func (f *Feed) noteWhole(found record.Tag) (Generation, record.Tag) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

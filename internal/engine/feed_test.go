@@ -273,7 +273,9 @@ func TestRenewedValueKeepsItsRows(t *testing.T) {
 }
 
 // batchOfRows returns a batch loader that reads the row of each key, and one that is no key's.
-func batchOfRows[K comparable](n *rig.FeedNode, perKey bool, loaded *[]K) func(context.Context, []K) (map[K]int, error) {
+func batchOfRows[K comparable](
+	n *rig.FeedNode, perKey bool, loaded *[]K,
+) func(context.Context, []K) (map[K]int, error) {
 	return func(ctx context.Context, keys []K) (map[K]int, error) {
 		read := engine.FeedRead{ByKey: map[string][]record.SourceName{}, Ahead: true, FromPrimary: true}
 		read.ByKey["no key"] = rig.RowSources("no key")

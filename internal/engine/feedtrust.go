@@ -8,8 +8,8 @@ import (
 	"github.com/corral/corral/internal/record"
 )
 
-// A feedTrust says until when a copy that depends on the feed is trusted: for MaxLag from the start of its load, or from
-// a time that the feed has reached without deleting it.
+// A feedTrust says until when a copy that depends on the feed is trusted: for MaxLag from the start of its load, or
+// from a time that the feed has reached without deleting it.
 //
 // So the feed's progress counts only once the copy is known to have outlasted it. Otherwise:
 //
@@ -55,8 +55,8 @@ func (t *feedTrust) end() clock.Time {
 	return min(t.until, max(t.vouchedUntil.Load(), t.readAt.Add(t.lag.MaxLag())))
 }
 
-// trustedUntil is [feedTrust.end], with the progress that the node has heard of since the copy was confirmed. The change
-// log has a batch before the node takes note of its progress.
+// trustedUntil is [feedTrust.end], with the progress that the node has heard of since the copy was confirmed. The
+// change log has a batch before the node takes note of its progress.
 func (c *Copy) trustedUntil() clock.Time {
 	t := c.feed
 	if t == nil {

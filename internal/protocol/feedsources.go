@@ -24,9 +24,9 @@ func (ns *Namespace) NameOf(key string) changes.Name {
 	return changes.NameOf(key)
 }
 
-// PrepareSources gives sources records that outlast life, before the loader reads what they stand for. A record that was
-// made after that would start from its bucket, which a busy feed raises all the time, and the value would be dead on
-// arrival.
+// PrepareSources gives sources records that outlast life, before the loader reads what they stand for. A record that
+// was made after that would start from its bucket, which a busy feed raises all the time, and the value would be dead
+// on arrival.
 //
 // It returns the records, with the zero Tag for one that could not be read. For one that the store would not make, it
 // goes by the head that the load was stamped with.

@@ -154,8 +154,8 @@ func (f *Follower) Await(ctx context.Context, position record.Position, at clock
 	}
 }
 
-// CatchUpWithFeed comes before a look. It reads the record if the feed may seem behind only because the node has not: it
-// has just started, or has just got its store back.
+// CatchUpWithFeed comes before a look. It reads the record if the feed may seem behind only because the node has not:
+// it has just started, or has just got its store back.
 func (ns *Namespace) CatchUpWithFeed(ctx context.Context) {
 	f := ns.follower.Load()
 	if f == nil {

@@ -138,7 +138,7 @@ func (l *Leader) write(
 			Swap: func(_ int, current []byte) (store.Swap, bool) {
 				notice.Progress, ok = change(record.ParseProgress(current))
 				return store.Swap{
-					Value: notice.Progress.Marshal(), TTL: progressLife, Urgent: true,
+					Value: notice.Marshal(), TTL: progressLife, Urgent: true,
 					Topic: l.item.Key, Message: notice.Message(),
 				}, ok
 			},

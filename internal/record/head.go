@@ -69,8 +69,8 @@ func (t Tag) Kills(s Stamp) bool { return t.Gen == 0 || t.Gen != s.Gen || t.Dele
 // Expires reports whether a value whose load began at s is stale, from ExpiredAt.
 func (t Tag) Expires(s Stamp) bool { return t.Expired > s.Count }
 
-// DeletedBy returns a time after which the tag was not deleted, or 0. Unlike DeletedAt, that holds for a record which was
-// made from its bucket, since counts keep up with the clock.
+// DeletedBy returns a time after which the tag was not deleted, or 0. Unlike DeletedAt, that holds for a record which
+// was made from its bucket, since counts keep up with the clock.
 func (t Tag) DeletedBy() clock.Unix { return max(t.DeletedAt, clock.Unix(t.Deleted)*1000) }
 
 // ParseHead reads a head. No record, and a damaged one, give the zero Head.
