@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -47,11 +48,20 @@ func (n *Node) maintain() {
 		case <-sweep.C:
 			n.sweep()
 			n.changes.Sweep()
+			n.shrinkFlights()
 		case <-n.ctx.Done():
 			return
 		}
 		n.look(n.ctx, copies)
 	}
+}
+
+// shrinkFlights frees the room that a burst of flights has left, since a map never shrinks.
+func (n *Node) shrinkFlights() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.flights = maps.Collect(maps.All(n.flights))
+	n.group.newest = maps.Collect(maps.All(n.group.newest))
 }
 
 func (n *Node) recheckLater(c *Copy) {
