@@ -187,6 +187,34 @@ func TestSyncReachesNearCopiesWithoutNotices(t *testing.T) {
 	})
 }
 
+func TestHitDoesNotWaitForANoticeToSeeAChange(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		db := &rig.Table{}
+		a, _, leader := r.FeedNodes(db, rig.Options{})
+		troubled, way := r.TroubledRig()
+		b := troubled.FeedNode(db, rig.Options{})
+		get := func() string {
+			value, err := b.Rows.Get(r.Context(), "k", func(ctx context.Context, key string) (string, error) {
+				b.Depend(ctx, engine.FeedRead{Sources: rig.RowSources(rig.Numbers(0, 50)...), Ahead: true, FromPrimary: true})
+				return b.LoadRow(ctx, key)
+			})
+			r.OK(err)
+			return value
+		}
+		rig.Repeat(time.Second, 2*time.Second, func() { get() })
+		commit(r, leader, []*rig.FeedNode{a, b}, "other")
+		way.Traffic()
+		get()
+		gets, _ := way.Traffic()
+		rig.Equal(r, "calls of a hit", len(gets), 1)
+		r.AtMost("its keys, with the switches", len(gets[0]), 3)
+
+		way.Inject(rig.Fault{Deaf: true})
+		commit(r, leader, []*rig.FeedNode{a}, "k")
+		rig.Equal(r, "the row, once another process has synced", get(), "1")
+	})
+}
+
 func TestSyncWaitsForTheFeed(t *testing.T) {
 	rig.Everywhere(t, func(r rig.Rig) {
 		db := &rig.Table{}

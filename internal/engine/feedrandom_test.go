@@ -39,6 +39,7 @@ func number(r rig.Rig, got rig.Reply) int {
 type feedFleet struct {
 	rig.Rig
 	seed    uint64
+	outages bool
 	db      *rig.Table
 	nodes   []*rig.FeedNode
 	ways    []*rig.Faulty
@@ -66,6 +67,7 @@ func TestFeedUnderRandomFaults(t *testing.T) {
 func newFeedFleet(t *testing.T, seed uint64) *feedFleet {
 	f := &feedFleet{Rig: rig.Rig{T: t, Store: memstore.New()}, seed: seed, db: &rig.Table{}}
 	t.Cleanup(func() { time.Sleep(time.Second) }) // for calls that are still on their way to the store
+	f.outages = seed%8 >= 4
 	if seed%2 == 1 {
 		f.Near = time.Minute
 	}
@@ -110,7 +112,11 @@ func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(fr
 
 func (f *feedFleet) injectFault(_ context.Context, random *rand.Rand) {
 	f.db.Set(time.Duration(random.IntN(100))*ms, nil)
-	pick(random, f.ways).Inject(pick(random, []rig.Fault{{}, {}, {}, {Deaf: true}, {Down: true}, {Full: true}}))
+	faults := []rig.Fault{{}, {}, {}, {Deaf: true}, {Full: true}}
+	if f.outages {
+		faults = append(faults, rig.Fault{Down: true})
+	}
+	pick(random, f.ways).Inject(pick(random, faults))
 	evicted := pick(random, []string{"head", "feed", "f:all", "f:row " + pick(random, feedRows), "", "", "", "", "", ""})
 	if evicted != "" {
 		f.Overwrite("corral:@group:shop:"+evicted, nil)
@@ -160,9 +166,13 @@ func (f *feedFleet) readAfterSync(ctx context.Context, random *rand.Rand) {
 	before := f.snapshot()
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if n.Sync(ctx) == nil {
-		f.read(random, n, before)
+	if n.Sync(ctx) != nil {
+		return
 	}
+	if f.Near == 0 && !f.outages { // and so none of promise 4's delays
+		n = pick(random, f.nodes)
+	}
+	f.read(random, n, before)
 }
 
 func (f *feedFleet) readAfterMaxLag(_ context.Context, random *rand.Rand) {
@@ -176,9 +186,10 @@ func (f *feedFleet) readAfterMaxLag(_ context.Context, random *rand.Rand) {
 // read checks that a row or its page is no older than in before, which may be nil.
 func (f *feedFleet) read(random *rand.Rand, n *rig.FeedNode, before map[string]int) {
 	row := pick(random, feedRows)
-	got := f.Read(pick(random, []*rig.Cache{n.Rows, n.Pages}), row)
+	var got rig.Reply
+	got.Value, got.Err = pick(random, []*rig.Cache{n.Rows, n.Pages}).Get(f.Context(), row, nil)
 	if number(f.Rig, got) < before[row] {
-		f.Errorf("seed %d: %s is %+v, and was %d before", f.seed, row, got, before[row])
+		f.Errorf("seed %d: %s is %s, and was %d before", f.seed, row, got.Value, before[row])
 	}
 	if before != nil {
 		f.checked.Add(1)
@@ -193,6 +204,7 @@ func TestFeedTestsFailWithoutEachSafeguard(t *testing.T) {
 		mutant.FeedBuckets:       "TestChangeBeatsALoadWhoseRecordWasEvicted",
 		mutant.FeedGap:           "TestEveryValueGoesAfterAGap",
 		mutant.MissedFeedNotices: "TestSyncReachesNearCopiesWithoutNotices",
+		mutant.HitReadsProgress:  "TestHitDoesNotWaitForANoticeToSeeAChange",
 		mutant.PreparedSources:   "TestBusyFeedCostsOtherValuesNoLoads",
 		mutant.GenerationCount:   "TestValueGoesIfItsSourcesWereWorkedOutBeforeAGap",
 		mutant.MaxLag:            "TestWithTheFeedStoppedNoAnswerIsOlderThanMaxLag",

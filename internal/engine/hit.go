@@ -56,11 +56,14 @@ func (n *Node) HitOutcome() Outcome {
 	return NearHit
 }
 
-// StoreHit is the fast path of a read that has to ask the store: a look at one key, for a copy that has no tags or
-// sources, that allocates nothing. It reports whether c can be served. If not, the caller goes on to [Node.Read] with
-// seen, which is nil unless there has been a look.
+// StoreHit is the fast path of a read that has to ask the store: a look at one key, for a copy whose tags and sources
+// need not be read. It reports whether c can be served. If not, the caller goes on to [Node.Read] with seen, which is
+// nil unless there has been a look.
 func (n *Node) StoreHit(ctx context.Context, c *Copy) (seen *Seen, ok bool) {
-	if c == nil || n.trustFor != 0 || c.Content != policy.Found || c.stored.revision == "" || c.meta.HasDependencies() {
+	if c == nil || n.trustFor != 0 || c.Content != policy.Found || c.stored.revision == "" {
+		return nil, false
+	}
+	if c.meta.HasDependencies() && !n.hearsOfSources(c) {
 		return nil, false
 	}
 	if c.stored.large != nil || n.cfg.HugeValues || n.outerOf(ctx) != nil || Bypasses(ctx) || n.Disabled() {
@@ -68,10 +71,17 @@ func (n *Node) StoreHit(ctx context.Context, c *Copy) (seen *Seen, ok bool) {
 	}
 	n.useStore()
 	reading := n.ns.BeginReading()
-	s := snapshot{key: c.stored.key, held: c, item: storeclient.Item{Key: c.stored.key.name}, at: reading.At}
-	n.ns.Read(ctx, &s.item)
-	if s.item.Err == nil && s.matches(c) {
-		cases := [1]protocol.Case{{Key: s.key.name, Value: c.meta, LoadedAt: c.loadedAt}}
+	s := snapshot{key: c.stored.key, held: c, item: storeclient.Item{Key: c.stored.key.name}}
+	s.at = reading.At
+	s.feedUntil = reading.FeedUntil
+	sourcesStand := true
+	if c.followed {
+		sourcesStand = n.ns.ReadWithProgress(ctx, &s.item) && n.changes.Quiet(c.watch, c.confirmed.Load())
+	} else {
+		n.ns.Read(ctx, &s.item)
+	}
+	if s.item.Err == nil && s.matches(c) && sourcesStand {
+		cases := [1]protocol.Case{{Key: s.key.name, Value: c.meta, LoadedAt: c.loadedAt, Records: noRecords}}
 		n.ns.Gather(ctx, &reading, cases[:])
 		if s.confirm(c, n.ns.Judge(&cases[0], &reading)) && n.isYoung(c, n.clock.Now()) && !n.Closed() {
 			n.counts.Reads.Add(uint8(Hit))
@@ -79,6 +89,15 @@ func (n *Node) StoreHit(ctx context.Context, c *Copy) (seen *Seen, ok bool) {
 		}
 	}
 	return (*Seen)(&n.resolve(ctx, []snapshot{s}, make([]protocol.Case, 1), reading)[0]), false
+}
+
+// noRecords keeps Gather from reading any.
+var noRecords = []*storeclient.Item{}
+
+// hearsOfSources reports whether all of a copy's dependencies are the feed's, whose notices name each one that changes,
+// and none has. One read of the feed's progress then stands in for their records, however many those are.
+func (n *Node) hearsOfSources(c *Copy) bool {
+	return c.followed && c.meta.HasOnlyFeedSources() && n.ns.HearsFeed() && n.changes.Quiet(c.watch, c.confirmed.Load())
 }
 
 // trusts reports whether c may be used as it is, without a look.

@@ -43,6 +43,7 @@ const (
 	FeedBuckets       Safeguard = "feed-buckets"        // a source that has no record is deleted in its bucket
 	FeedGap           Safeguard = "feed-gap"            // a leader that may have missed changes deletes every value
 	MissedFeedNotices Safeguard = "missed-feed-notices" // progress without its notices sends near copies to the store
+	HitReadsProgress  Safeguard = "hit-reads-progress"  // a hit goes by notices only if the store has no later batch
 	PreparedSources   Safeguard = "prepared-sources"    // a source's record is made before its query
 	GenerationCount   Safeguard = "generation-count"    // a value goes if its sources were worked out before a gap
 	MaxLag            Safeguard = "max-lag"             // a value is not served once the feed is too far behind

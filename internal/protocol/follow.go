@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/clock"
+	"github.com/corral/corral/internal/mutant"
 	"github.com/corral/corral/internal/record"
 	"github.com/corral/corral/internal/storeclient"
 	"github.com/corral/corral/store"
@@ -152,6 +153,23 @@ func (f *Follower) Await(ctx context.Context, position record.Position, at clock
 			return storeclient.ErrClosed
 		}
 	}
+}
+
+// HearsFeed reports whether the feed's notices are coming.
+func (ns *Namespace) HearsFeed() bool {
+	f := ns.follower.Load()
+	return f != nil && f.listening.Load() && ns.Clock.Now() < ns.progress.lag.Until()
+}
+
+// ReadWithProgress is [Namespace.Read]. It also reports whether the change log has every batch that the feed had
+// published before the call.
+func (ns *Namespace) ReadWithProgress(ctx context.Context, item *storeclient.Item) (hasAll bool) {
+	progress := storeclient.Item{Key: ns.progress.key}
+	ns.Read(ctx, item, &progress)
+	stored := record.ParseProgress(progress.Value)
+	known, _ := ns.Progress()
+	isLogged := stored.Term != 0 && stored.Term == known.Term && stored.Batches <= known.Batches
+	return progress.Err == nil && isLogged || mutant.Without(mutant.HitReadsProgress)
 }
 
 // CatchUpWithFeed comes before a look. It reads the record if the feed may seem behind only because the node has not:

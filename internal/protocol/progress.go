@@ -28,6 +28,7 @@ func (l *FeedLag) Until() clock.Time { return l.until.Load() }
 
 // knownProgress is what a namespace knows of its feed.
 type knownProgress struct {
+	key string // of the record
 	lag FeedLag
 
 	// missed gets a change whenever the node may have missed a notice. Every copy that depends on the feed watches it.

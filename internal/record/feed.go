@@ -65,6 +65,16 @@ func (l *Lineage) hasSource(name SourceName) bool {
 	return slices.ContainsFunc(l.Sources, func(s Source) bool { return s.Name == name })
 }
 
+// HasOnlyFeedSources reports whether the value has dependencies, and all are a feed's.
+func (v *Value) HasOnlyFeedSources() bool {
+	if len(v.Tags) > 0 || len(v.Sources) == 0 {
+		return false
+	}
+	_, first := v.Sources[0].Name.Feed() // they are in order
+	_, last := v.Sources[len(v.Sources)-1].Name.Feed()
+	return first && last
+}
+
 // A Position is a place in a database's log.
 type Position struct {
 	Epoch  uint64 // names a stretch of the log that no failover, crash or restore divides; never 0
