@@ -233,6 +233,21 @@ func TestEarlierLoadOnAnotherNodeDoesNotUndoARefresh(t *testing.T) {
 	})
 }
 
+func TestRefreshThatLosesToAnEarlierOneHasDeletedThatWhenItReturns(t *testing.T) {
+	rig.OnMemstore(t, 0, func(r rig.Rig) {
+		far := r
+		far.Store = rig.Distant{Store: r.Store, RoundTrip: 10 * ms}
+		a := r.Node(rig.Options{NotFoundTTL: -1})
+		b := far.Node(rig.Options{NotFoundTTL: -1})
+		r.WantErr(r.Get(a, &rig.Origin{Err: corral.ErrNotFound}).Err, corral.ErrNotFound) // so that neither takes the lease
+		earlier := beginRefresh(r, a, rig.SlowOrigin())
+		later := beginRefresh(r, b, &rig.Origin{Loads: 1, Delay: rig.LoadTime})
+		r.Want(<-earlier, "k1")
+		r.Want(<-later, "k2")
+		r.WantMiss(a, "k")
+	})
+}
+
 // sluggish is the context of a caller who is always a step behind the others.
 type sluggish struct{ context.Context }
 

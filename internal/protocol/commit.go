@@ -59,8 +59,7 @@ func (c *Claim) failedWith(err error) bool {
 	return c.Held && c.Result != nil && c.Refused == nil && errors.Is(c.Record.Err, err)
 }
 
-// settleRefresh reports whether the value that a Refresh was to replace has gone. If not, the key is deleted in the
-// background.
+// settleRefresh reports whether the value that a Refresh was to replace has gone. If not, it deletes the key.
 func (ns *Namespace) settleRefresh(c *Claim) (gone bool) {
 	now := FenceOf(c.entry())
 	if c.Held && c.Record.Err == nil {
@@ -71,7 +70,11 @@ func (ns *Namespace) settleRefresh(c *Claim) (gone bool) {
 	}
 	// A Delete or a Set that came between has taken it. Another Refresh has not, since it may be the older one.
 	deleted := !c.Held && now.Era != c.Fence.Era && now.Refreshed == 0 && now.InvalidatedAt > c.Fence.InvalidatedAt
-	if !deleted {
+	switch {
+	case deleted:
+	case c.Record.Err == nil: // before the Refresh returns, since the store is there to be told
+		_ = ns.Invalidate(context.Background(), Delete, c.Record.Key) // which retries if it fails
+	default:
 		ns.DeleteLater(c.Record.Key)
 	}
 	return deleted
