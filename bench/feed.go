@@ -53,17 +53,21 @@ func rowsNode(tb testing.TB, s setup, nearTTL time.Duration, withFeed bool) node
 		},
 	})
 	must(tb, err)
+	if withFeed { // so that some of the changes are to a row that the node holds
+		_, err = rows.Get(context.Background(), "changing", nil)
+		must(tb, err)
+	}
 	return node{get: func(ctx context.Context, key string, _ loader) (string, error) { return rows.Get(ctx, key, nil) }}
 }
 
-// startFeed has the group lead a feed that changes 100 other rows a second. It returns what a loader calls for a lookup
+// startFeed has the group lead a feed that changes another row 100 times a second. It returns what a loader calls for a lookup
 // by primary key.
 func startFeed(tb testing.TB, group *corral.Group) (readRow func(ctx context.Context, key string)) {
 	feed, err := engine.GroupOf(group).OpenFeed(5 * time.Second)
 	must(tb, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	changes := protocol.Changes{
-		Sources: []record.SourceName{record.FeedSource("rows"), record.FeedSource("rows.id=unrelated")},
+		Sources: []record.SourceName{record.FeedSource("rows"), record.FeedSource("rows.id=changing")},
 		End:     record.Position{Epoch: 1},
 	}
 	leader, err := feed.Lead(ctx, changes.End)

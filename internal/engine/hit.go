@@ -18,7 +18,8 @@ func (n *Node) Hit(ctx context.Context, c *Copy) (now clock.Time, draw float64, 
 	}
 	now = n.clock.Now()
 	confirmed := c.confirmed.Load()
-	if n.isYoung(c, now) && now.Sub(confirmed.Time()) < n.trustFor/2 && n.changes.Latest() <= confirmed {
+	if n.isYoung(c, now) && now.Sub(confirmed.Time()) < n.trustFor/2 &&
+		(n.changes.Latest() <= confirmed || n.changes.Quiet(c.watch, confirmed)) { // the first spares a trip to memory
 		n.counts.Reads.Add(uint8(n.HitOutcome()))
 		return now, 0, true
 	}
