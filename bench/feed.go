@@ -60,8 +60,8 @@ func rowsNode(tb testing.TB, s setup, nearTTL time.Duration, withFeed bool) node
 	return node{get: func(ctx context.Context, key string, _ loader) (string, error) { return rows.Get(ctx, key, nil) }}
 }
 
-// startFeed has the group lead a feed that changes another row 100 times a second. It returns what a loader calls for a lookup
-// by primary key.
+// startFeed has the group lead a feed that changes another row 100 times a second. It returns what a loader calls for a
+// lookup by primary key.
 func startFeed(tb testing.TB, group *corral.Group) (readRow func(ctx context.Context, key string)) {
 	feed, err := engine.GroupOf(group).OpenFeed(5 * time.Second)
 	must(tb, err)
