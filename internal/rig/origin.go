@@ -60,10 +60,14 @@ func (o *Origin) LoadMany(ctx context.Context, keys []string) (map[string]string
 		defer o.Mu.Unlock()
 		o.running--
 	}()
-	select {
-	case <-time.After(delay):
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	// Timers that are due at once fire on their own goroutines. Under synctest, Go 1.26's race detector can crash if
+	// two do so together.
+	if delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	if err != nil {
 		return nil, err
