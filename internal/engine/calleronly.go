@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/corral/corral/internal/engine/policy"
 	"github.com/corral/corral/internal/random"
@@ -46,7 +47,10 @@ func (n *Node) finishForCaller(r *callResult) {
 
 // passOnCallerOnly is for a read that has finished. What is built from a result for one caller is for that caller too.
 func passOnCallerOnly(ctx context.Context, r *read) {
-	if call := CallOf(ctx); call != nil && r.callerOnly {
+	if !r.callerOnly {
+		return
+	}
+	if call := CallOf(ctx); call != nil {
 		call.SetCallerOnly()
 	}
 }
@@ -55,12 +59,7 @@ func passOnCallerOnly(ctx context.Context, r *read) {
 // four times as many flights. So a few transactions do not send a herd to the origin, and a herd whose callers are all
 // in transactions is served in a few rounds. The caller holds n.mu.
 func (n *Node) joinableAfterTurns(r *read) *flight {
-	var flights []*flight
-	for _, f := range n.flights[r.seen.key.user] {
-		if f.disabled == r.seen.isDisabled() {
-			flights = append(flights, f)
-		}
-	}
+	flights := slices.Collect(n.flightsFor(r))
 	if len(flights) < 1<<min(2*(r.turnedAway-1), 30) {
 		return nil
 	}

@@ -18,7 +18,6 @@ import (
 type Feed struct {
 	group    *Group
 	follower *protocol.Follower
-	maxLag   time.Duration
 	opened   clock.Time
 
 	whole *changes.Tracker // of record.WholeFeed
@@ -39,15 +38,13 @@ func (g *Group) OpenFeed(maxLag time.Duration) (*Feed, error) {
 	if g.closed.Load() {
 		return nil, ErrClosed
 	}
-	maxLag = min(maxLag, Longest)
-	follower, err := g.ns.Follow(maxLag)
+	follower, err := g.ns.Follow(min(maxLag, Longest))
 	if err != nil {
 		return nil, err
 	}
 	return &Feed{
 		group:      g,
 		follower:   follower,
-		maxLag:     maxLag,
 		opened:     g.ns.Clock.Now(),
 		whole:      g.ns.Changes.Track(changes.FeedNameOf(g.names.SourceKey(record.WholeFeed))),
 		generation: 1,
@@ -56,9 +53,6 @@ func (g *Group) OpenFeed(maxLag time.Duration) (*Feed, error) {
 
 // Close stops following the leader. Values that depend on the feed are then trusted for MaxLag from their loads.
 func (f *Feed) Close() { f.follower.Close() }
-
-// Done is closed when the feed or its group is.
-func (f *Feed) Done() <-chan struct{} { return f.follower.Done() }
 
 // Now returns the time on the clock that the feed's other methods go by.
 func (f *Feed) Now() clock.Time { return f.group.ns.Clock.Now() }

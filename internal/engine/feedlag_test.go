@@ -245,13 +245,18 @@ func TestClosedFeedStillLimitsTrust(t *testing.T) {
 	})
 }
 
+// publishWithSkew writes the progress of a leader that has caught up, and whose clock is off by so much.
+func publishWithSkew(r rig.Rig, db *rig.Table, by time.Duration) {
+	progress := record.Progress{Term: 1, Leader: "elsewhere", Position: db.End(), AsOf: clock.Wall().Add(by)}
+	r.Overwrite(record.GroupNames("shop").ProgressKey(), progress.Marshal())
+}
+
 func TestLeaderWhoseClockIsAheadDoesNotStretchMaxLag(t *testing.T) {
 	rig.OnFleets(t, func(r rig.Rig) {
 		db := &rig.Table{}
 		b := r.FeedNode(db, rig.Options{})
 		r.Read(b.Rows, "k")
-		ahead := record.Progress{Term: 1, Leader: "elsewhere", Position: db.End(), AsOf: clock.Wall().Add(time.Minute)}
-		r.Overwrite(record.GroupNames("shop").ProgressKey(), ahead.Marshal())
+		publishWithSkew(r, db, time.Minute)
 		rig.Pass(time.Second)
 		db.Change("k")
 		rig.Pass(rig.MaxLag)
@@ -265,8 +270,7 @@ func TestSyncVouchesForItsOwnTime(t *testing.T) {
 		b := r.FeedNode(db, rig.Options{})
 		r.Read(b.Rows, "k")
 		rig.Pass(time.Minute)
-		behind := record.Progress{Term: 1, Leader: "elsewhere", Position: db.End(), AsOf: clock.Wall().Add(-time.Minute)}
-		r.Overwrite(record.GroupNames("shop").ProgressKey(), behind.Marshal())
+		publishWithSkew(r, db, -time.Minute)
 		r.OK(b.Sync(r.Context()))
 		r.Want(r.Read(b.Rows, "k"), "0", corral.Hit)
 	})

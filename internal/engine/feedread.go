@@ -62,7 +62,7 @@ func (f *Feed) Depend(ctx context.Context, read FeedRead) Generation {
 	began := l.node.clock.Offset().Unix(l.batch.stampedAt)
 	state := sourceSet{feed: record.FeedTimes{ReadAt: began}}
 	if read.Unfollowed {
-		state.feed.Until = began.Add(f.maxLag)
+		state.feed.Until = began.Add(l.node.feedLag.MaxLag())
 		state.unfollowed = true
 	}
 	if !read.FromPrimary {
@@ -95,10 +95,12 @@ func (l *runningLoader) sortByKey(ctx context.Context, read FeedRead) map[any][]
 	}
 	byUser := map[any][]record.SourceName{}
 	matched := map[string]bool{}
-	for i := 0; len(read.ByKey) > 0 && isPerKey(ctx) && i < len(l.keys); i++ {
-		if text, ok := plainText(l.keys[i]); ok {
-			byUser[l.keys[i]] = read.ByKey[text]
-			matched[text] = true
+	if len(read.ByKey) > 0 && isPerKey(ctx) {
+		for _, user := range l.keys {
+			if text, ok := plainText(user); ok {
+				byUser[user] = read.ByKey[text]
+				matched[text] = true
+			}
 		}
 	}
 	for text, sources := range read.ByKey {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/corral/corral/internal/clock"
@@ -45,16 +46,25 @@ func (noLoader) TakesOneKey() bool { return false }
 func (n *Node) joinable(r *read) *flight {
 	var newest *flight
 	count := 0
-	for _, f := range n.flights[r.seen.key.user] {
-		if f.disabled == r.seen.isDisabled() {
-			newest = f
-			count++
-		}
+	for f := range n.flightsFor(r) {
+		newest = f
+		count++
 	}
 	if count == 1 && (n.unwanted(newest) || newest.disabled && newest.state == loading && newest.loadingSince <= r.began) {
 		return nil
 	}
 	return newest
+}
+
+// flightsFor yields the flights that a read could join, oldest first. The caller holds n.mu.
+func (n *Node) flightsFor(r *read) iter.Seq[*flight] {
+	return func(yield func(*flight) bool) {
+		for _, f := range n.flights[r.seen.key.user] {
+			if f.disabled == r.seen.isDisabled() && !yield(f) {
+				return
+			}
+		}
+	}
 }
 
 // coldFlight returns the key's flight if there is nothing to serve meanwhile, so that a caller can join it without a

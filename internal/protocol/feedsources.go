@@ -64,7 +64,7 @@ func (ns *Namespace) deleteSources(ctx context.Context, keys []string) (err erro
 	}
 	items := itemsOf(keys)
 	read := ns.readHead(ctx)
-	head := record.ParseHead(read.Value)
+	var head record.Head
 	if !mutant.Without(mutant.FeedBuckets) {
 		head, err = ns.updateHead(ctx, read, 0, countOf(items))
 		if err != nil {

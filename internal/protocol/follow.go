@@ -26,8 +26,7 @@ var ErrFollowing = errors.New("the group has an open feed already")
 // A Follower keeps its namespace's knowledge of the feed up to date. It goes by the leader's notices, and reads the
 // progress record only while none come.
 type Follower struct {
-	ns     *Namespace
-	maxLag time.Duration
+	ns *Namespace
 
 	wake      Signal
 	listening atomic.Bool
@@ -44,7 +43,7 @@ type Follower struct {
 // Follow starts a follower. From then on, and also after that is closed, the node trusts no value that depends on the
 // feed for longer than maxLag without word from the leader. It does no I/O.
 func (ns *Namespace) Follow(maxLag time.Duration) (*Follower, error) {
-	f := &Follower{ns: ns, maxLag: maxLag, wake: NewSignal()}
+	f := &Follower{ns: ns, wake: NewSignal()}
 	f.ctx, f.cancel = context.WithCancel(ns.ctx)
 	if !ns.follower.CompareAndSwap(nil, f) {
 		f.cancel()
@@ -58,9 +57,6 @@ func (ns *Namespace) Follow(maxLag time.Duration) (*Follower, error) {
 	return f, nil
 }
 
-// Done is closed when the follower or its namespace is.
-func (f *Follower) Done() <-chan struct{} { return f.ctx.Done() }
-
 // Close stops the follower.
 func (f *Follower) Close() {
 	f.cancel()
@@ -69,7 +65,7 @@ func (f *Follower) Close() {
 }
 
 func (f *Follower) run() {
-	unwatch := f.ns.cfg.Store.Watch(f.ns.ProgressKey(), f.hear)
+	unwatch := f.ns.cfg.Store.Watch(f.ns.progress.key, f.hear)
 	defer unwatch()
 	for f.ctx.Err() == nil {
 		wait := f.nextRead().Sub(f.ns.Clock.Now())
@@ -104,12 +100,12 @@ func (f *Follower) nextRead() clock.Time {
 }
 
 func (f *Follower) idlePause() time.Duration {
-	return min(max(f.maxLag/8, firstProgressPoll), time.Second)
+	return min(max(f.ns.progress.lag.MaxLag()/8, firstProgressPoll), time.Second)
 }
 
 func (f *Follower) read(ctx context.Context) {
 	f.newTerm.Store(false)
-	item := &storeclient.Item{Key: f.ns.ProgressKey()}
+	item := &storeclient.Item{Key: f.ns.progress.key}
 	f.ns.client.Get(ctx, item)
 	if item.Err == nil {
 		f.ns.learnProgress(record.FeedNotice{Progress: record.ParseProgress(item.Value)})

@@ -43,7 +43,7 @@ type Changes struct {
 // Lead takes over the feed, for a process that is to get every change after from. If the store is not known to have had
 // all those before, the first Publish deletes every value that depends on the feed.
 func (ns *Namespace) Lead(ctx context.Context, from record.Position) (*Leader, error) {
-	l := &Leader{ns: ns, item: storeclient.Item{Key: ns.ProgressKey()}}
+	l := &Leader{ns: ns, item: storeclient.Item{Key: ns.progress.key}}
 	if ns.HasStore() {
 		ns.client.Get(ctx, &l.item)
 	}
