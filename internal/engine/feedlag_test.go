@@ -95,6 +95,22 @@ func TestPageIsTrustedNoLongerThanItsSource(t *testing.T) {
 	})
 }
 
+func TestPageOfAStaleSourceIsTrustedNoLongerThanThat(t *testing.T) {
+	rig.Everywhere(t, func(r rig.Rig) {
+		db := &rig.Table{}
+		_, b, _ := r.FeedNodes(db, rig.Options{TTL: time.Second, StaleFor: time.Hour})
+		r.Read(b.Rows, "k")
+		db.Change("k")
+		rig.Pass(rig.MaxLag - 100*ms)
+		r.Want(rig.Fetch(r.Context(), b.Pages, "k", func(ctx context.Context, key string) (string, error) {
+			stale, err := b.Rows.Peek(ctx, key)
+			return stale.Value, err
+		}), "0")
+		rig.Pass(100 * ms)
+		r.Want(r.Read(b.Pages, "k"), "1")
+	})
+}
+
 func TestValueThatWasOnlyDistrustedComesBackWithTheFeed(t *testing.T) {
 	rig.Everywhere(t, func(r rig.Rig) {
 		a, b, leader := r.FeedNodes(&rig.Table{}, rig.Options{})

@@ -142,8 +142,8 @@ func (n *Node) stateOfSource(r *read, given *Copy, gen uint64) *sourceSet {
 	if r.bypassed {
 		state.originLag = n.cfg.OriginLag
 	}
-	if r.result.Stale && state.feed.ReadAt != 0 {
-		// It may be past its trust already. Like any value that is built on a stale one, the new value has a second.
+	if r.result.Stale && !given.state().TrustedAt(n.clock.Now()) {
+		// It stood in for a load that failed. Like any value that is built on such a one, the new value has a second.
 		state.feed.ReadAt = clock.Wall()
 		if state.feed.Until != 0 {
 			state.feed.Until = state.feed.ReadAt.Add(suspectFor)
