@@ -14,8 +14,8 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/schollz/progressbar/v3 v3.19.1
-	github.com/corral/corral v0.0.0-20261231234504-48b9de16d297
-	github.com/corral/corral/corralotel v0.0.0-20261231234504-48b9de16d297
+	github.com/corral/corral v0.0.0-20261231235647-2e62bf3795d5
+	github.com/corral/corral/corralotel v0.0.0-20261231235647-2e62bf3795d5
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
 	go.opentelemetry.io/otel/metric v1.48.0

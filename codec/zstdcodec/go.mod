@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/klauspost/compress v1.21.0
-	github.com/corral/corral v0.0.0-20261231234504-48b9de16d297
+	github.com/corral/corral v0.0.0-20261231235647-2e62bf3795d5
 )
 
 require (
