@@ -72,7 +72,7 @@ func NewGroup(o GroupOptions) (*Group, error) {
 			return nil, err
 		}
 	}
-	g.shared = engine.NewGroup(o.Name, o.Store, o.StoreTimeout, o.Logger)
+	g.shared = engine.NewGroup(o.Name, o.Store, o.StoreTimeout, o.Logger, o)
 	g.groupHandle = g.shared.Handle()
 	g.close = sync.OnceValue(g.closeAll)
 	return g, nil

@@ -28,6 +28,38 @@ type Observer struct {
 	// StoreCall is called after each call to the store, which serves many reads at once under load. It holds up the
 	// next call, and must not use the cache. The members of a Group share their calls, so it hears of each once.
 	StoreCall func(call StoreCall)
+
+	// OpenFeed is called by corralpg.New, if this is the Observer of the feed's Group, with the group's Name and the
+	// feed's Stats method. The feed's Close calls the function it returns.
+	OpenFeed func(group string, stats func() FeedStats) (closed func())
+}
+
+// FeedStats describe one process's feed from package corralpg. Counts only rise.
+type FeedStats struct {
+	// Leader says that this is the process which follows the database.
+	Leader bool
+
+	// Lag is how long ago the time is before which every commit is known to have been applied here. On a healthy feed it
+	// stays under a fifth of MaxLag, or about a quarter on Memcached. Until the first word of the leader, it counts from
+	// New.
+	Lag time.Duration
+
+	// Err is why this process could neither lead nor hear from a leader, when it last tried; or nil.
+	Err error
+
+	// RetainedWAL is how many bytes of the database's log the slot holds back, and MaxRetainedWAL how many it may before
+	// it is lost. Only the leader knows them, and while there is none, the processes that try to become it. Otherwise they
+	// are 0, as the second is if there is no limit.
+	RetainedWAL    int64
+	MaxRetainedWAL int64
+
+	// These count what the process did as the leader.
+	Rows      uint64 // changed rows that it read
+	Wildcards uint64 // times that a column had too many changed values to list, so that all its values counted as changed
+	Gaps      uint64 // times that it deleted every value: after DDL, or because changes may have been missed
+
+	// Unfollowed counts the reads by this process's loaders of something that the feed cannot follow.
+	Unfollowed uint64
 }
 
 // LoadStart describes a call of a loader that is about to be made.

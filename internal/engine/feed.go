@@ -54,6 +54,9 @@ func (g *Group) OpenFeed(maxLag time.Duration) (*Feed, error) {
 // Close stops following the leader. Values that depend on the feed are then trusted for MaxLag from their loads.
 func (f *Feed) Close() { f.follower.Close() }
 
+// Context ends when the feed or its group is closed.
+func (f *Feed) Context() context.Context { return f.follower.Context() }
+
 // Now returns the time on the clock that the feed's other methods go by.
 func (f *Feed) Now() clock.Time { return f.group.ns.Clock.Now() }
 

@@ -24,6 +24,7 @@ type Group struct {
 	ns           *protocol.Namespace
 	storeTimeout time.Duration
 	log          *quiet.Logger
+	options      any // the corral.GroupOptions, whose package imports this one
 
 	loading atomic.Int64 // loaders of members that are running; while there are none, no read can name a source
 	closed  atomic.Bool
@@ -40,9 +41,14 @@ type Group struct {
 }
 
 // NewGroup returns a group that has no members yet. It does no I/O. s may be nil.
-func NewGroup(name string, s store.Store, storeTimeout time.Duration, logger *slog.Logger) *Group {
-	return newGroup(name, record.GroupNames(name), s, storeTimeout, quiet.New(logger.With("group", name)))
+func NewGroup(name string, s store.Store, storeTimeout time.Duration, logger *slog.Logger, options any) *Group {
+	g := newGroup(name, record.GroupNames(name), s, storeTimeout, quiet.New(logger.With("group", name)))
+	g.options = options
+	return g
 }
+
+// Options returns the corral.GroupOptions that NewGroup was given.
+func (g *Group) Options() any { return g.options }
 
 func newGroup(name string, names record.Names, s store.Store, storeTimeout time.Duration, log *quiet.Logger) *Group {
 	g := &Group{

@@ -64,6 +64,9 @@ func (f *Follower) Close() {
 	f.ns.follower.CompareAndSwap(f, nil)
 }
 
+// Context ends when the follower or its namespace is closed.
+func (f *Follower) Context() context.Context { return f.ctx }
+
 func (f *Follower) run() {
 	unwatch := f.ns.cfg.Store.Watch(f.ns.progress.key, f.hear)
 	defer unwatch()
