@@ -32,6 +32,8 @@ type cli struct {
 	Disable disableCmd `cmd:"" help:"Turn a running cache off for a time, so that every read goes to the origin."`
 	Enable  enableCmd  `cmd:"" help:"Turn a cache on again before that time is up."`
 
+	PG pgCmd `cmd:"" name:"pg" help:"Have PostgreSQL invalidate a group's values: set that up, check on it, or remove it."`
+
 	Version kong.VersionFlag `help:"Say which build this is."`
 }
 

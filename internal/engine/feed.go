@@ -80,6 +80,9 @@ func (f *Feed) Await(ctx context.Context, position record.Position, at clock.Tim
 	return err
 }
 
+// StoreDown reports whether this process has given up on a server of the store, and so could not lead.
+func (f *Feed) StoreDown() bool { return f.group.ns.Down() }
+
 // Lead is [protocol.Namespace.Lead].
 func (f *Feed) Lead(ctx context.Context, from record.Position) (*protocol.Leader, error) {
 	return f.group.ns.Lead(ctx, from)

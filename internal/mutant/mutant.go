@@ -48,3 +48,15 @@ const (
 	GenerationCount   Safeguard = "generation-count"    // a value goes if its sources were worked out before a gap
 	MaxLag            Safeguard = "max-lag"             // a value is not served once the feed is too far behind
 )
+
+// The safeguards of corralpg. test/pgtest must fail without each.
+const (
+	VisibleFirst     Safeguard = "visible-first"      // a commit is published only once readers can see it
+	StandbysAtGap    Safeguard = "standbys-at-gap"    // so is a gap, for the commits that it stands for
+	UnknownOldValues Safeguard = "unknown-old-values" // a column whose old value is not logged gets its wildcard
+	Truncation       Safeguard = "truncation"         // TRUNCATE changes every row
+	SchemaChanges    Safeguard = "schema-changes"     // DDL is a gap
+	HeldProgress     Safeguard = "held-progress"      // progress waits for the DDL that the leader's catalog shows
+	Epochs           Safeguard = "epochs"             // a crash, and DDL that no trigger reports, are gaps
+	LockToPublish    Safeguard = "lock-to-publish"    // setup waits for the transactions that are writing to a table
+)

@@ -3,6 +3,7 @@ package operate
 import (
 	"cmp"
 	"net/url"
+	"regexp"
 	"slices"
 
 	"github.com/corral/corral/internal/keytext"
@@ -10,11 +11,13 @@ import (
 	"github.com/corral/corral/internal/record"
 )
 
-// A Source is a key that a value was built from, at any depth, or a tag that such a key had.
+// A Source is a key that a value was built from, at any depth, a tag that such a key had, or something in a feed's
+// database that was read for either.
 type Source struct {
-	Cache  string `json:"cache,omitempty"` // empty for a tag
+	Cache  string `json:"cache,omitempty"` // only for a key
 	Key    string `json:"key,omitempty"`
 	Tag    string `json:"tag,omitempty"`
+	Feed   string `json:"feed,omitempty"` // its name in the store
 	Change Change `json:"change,omitempty"`
 }
 
@@ -31,10 +34,33 @@ const (
 
 // String is printable.
 func (s Source) String() string {
-	if s.Cache == "" {
+	switch {
+	case s.Feed != "":
+		return describeFeedSource(s.Feed)
+	case s.Cache == "":
 		return "tag " + keytext.String(s.Tag)
 	}
 	return keytext.String(s.Cache) + " " + printable(s.Key)
+}
+
+// feedRows matches the names of rows, as docs/format.md gives them. The name of a table ends in a quote if it has an =.
+var feedRows = regexp.MustCompile(`(?s)^(.+)=([^="]+)$`)
+
+func describeFeedSource(name string) string {
+	rows := feedRows.FindStringSubmatch(name)
+	switch source := record.FeedSource(name); {
+	case source == record.WholeFeed:
+		return "database: any DDL, or gap in the feed"
+	case source == record.AnyChange:
+		return "database: any change, since something that was read cannot be followed"
+	case rows == nil:
+		return "table " + printable(name)
+	case rows[2] == "*":
+		return "rows " + printable(rows[1]) + " = any value, on a change that is not listed by value"
+	case rows[2][0] == '~':
+		return "rows " + printable(rows[1]) + " = a text whose SHA-256 starts " + printable(rows[2][1:])
+	}
+	return "rows " + printable(rows[1]) + " = " + printable(rows[2])
 }
 
 func changeOf(t record.Tag, stamp record.Stamp) Change {
@@ -50,6 +76,9 @@ func changeOf(t record.Tag, stamp record.Stamp) Change {
 }
 
 func sourceOf(name record.SourceName, change Change, stamp record.Stamp, marks record.Marks) Source {
+	if inFeed, ok := name.Feed(); ok {
+		return Source{Feed: inFeed, Change: change}
+	}
 	member, text, isKey := name.Key()
 	if !isKey {
 		tag, _ := name.Tag()

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/corral/corral/corralpg/admin"
+)
+
+type pgCmd struct {
+	URL   string `required:"" help:"A direct connection to the primary, as in postgres://user:password@host/database."`
+	Group string `required:"" placeholder:"NAME" help:"The Name of the Group that the feed is for."`
+
+	Setup  pgSetupCmd  `cmd:"" help:"Print the SQL that prepares the database for the group's feed, or run it."`
+	Status pgStatusCmd `cmd:"" help:"Show the slot, who follows it, and the tables that are missing or imprecise."`
+	Remove pgRemoveCmd `cmd:"" help:"Print the SQL that drops the slot, the publication and the triggers, or run it."`
+}
+
+type pgSetupCmd struct {
+	Table []string `placeholder:"TABLE" help:"The tables to publish, named as in SQL. The default is every one that can be."`
+	Apply bool     `help:"Run the SQL too, which needs a superuser."`
+}
+
+func (*pgSetupCmd) Help() string {
+	return "It never makes a write fail: it skips and names the tables whose writes would. " +
+		"It is safe to repeat, so run it after each migration that adds a table, and after a failover."
+}
+
+func (c *pgSetupCmd) Run(ctx context.Context, pg *pgCmd) error {
+	return admin.Setup(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group, Tables: c.Table, Apply: c.Apply})
+}
+
+type pgStatusCmd struct{}
+
+func (*pgStatusCmd) Help() string {
+	return "The exit status is 1 if the set-up or a setting of the server is at fault."
+}
+
+func (*pgStatusCmd) Run(ctx context.Context, pg *pgCmd) error {
+	return admin.Status(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group})
+}
+
+type pgRemoveCmd struct {
+	Apply bool `help:"Run the SQL too, which needs a superuser."`
+}
+
+func (*pgRemoveCmd) Help() string { return "It refuses while a feed follows the slot." }
+
+func (c *pgRemoveCmd) Run(ctx context.Context, pg *pgCmd) error {
+	return admin.Remove(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group, Apply: c.Apply})
+}

@@ -1,0 +1,56 @@
+package database
+
+import (
+	"context"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/corral/corral/internal/record"
+)
+
+// A mark is a position in the log that every commit so far is before, and that the feed will be sent without delay.
+
+// The contents of the feed's messages in the log.
+const (
+	SyncMessage = "sync" // somebody is waiting for the feed to get here
+	DDLMessage  = "ddl"  // from the event triggers
+)
+
+// The feed is sent only what has been flushed, so a message is committed if anything has not. An idle server gets none,
+// and stays idle.
+const markSQL = `
+select ` + epochSQL + `,
+	case when $4::text = '' and inserted <= pg_current_wal_flush_lsn() then inserted
+	else pg_logical_emit_message(true, $1::name::text, $4::text) end::text
+from pg_current_wal_insert_lsn() inserted`
+
+// Mark is for the leader.
+func (db *DB) Mark(ctx context.Context) (record.Position, error) { return db.mark(ctx, "") }
+
+// MarkForSync also tells the leader to say at once when it has reached the mark.
+func (db *DB) MarkForSync(ctx context.Context) (record.Position, error) {
+	return db.mark(ctx, SyncMessage)
+}
+
+func (db *DB) mark(ctx context.Context, message string) (record.Position, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	var epoch string
+	var lsn pglogrepl.LSN
+	onEnd, onDrop := db.Triggers()
+	err := db.QueryRow(ctx, markSQL, db.Name, onEnd, onDrop, message).Scan(&epoch, &lsn)
+	if err != nil {
+		return record.Position{}, withCure(err, db.Config().ConnConfig.User)
+	}
+	return record.Position{Epoch: epochOf(epoch), Offset: uint64(lsn)}, nil
+}
+
+// AwaitStandbys returns once the synchronous standbys have every commit so far, so that none is still held back from
+// readers for their sake.
+func (db *DB) AwaitStandbys(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	const sql = `select set_config('synchronous_commit', 'remote_apply', true), pg_logical_emit_message(true, $1, '')`
+	_, err := db.Exec(ctx, sql, db.Name)
+	return err
+}

@@ -1,0 +1,32 @@
+package database
+
+import (
+	"context"
+	"slices"
+)
+
+// A Snapshot says which transactions readers could see at one moment.
+type Snapshot struct {
+	next    int64   // no id from this one on had ended
+	running []int64 // nor had these
+}
+
+// Snapshot takes one.
+func (db *DB) Snapshot(ctx context.Context) (Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	const sql = `
+		select pg_snapshot_xmax(s)::text::bigint, array(select pg_snapshot_xip(s)::text::bigint)
+		from pg_current_snapshot() s`
+	var s Snapshot
+	err := db.QueryRow(ctx, sql).Scan(&s.next, &s.running)
+	return s, err
+}
+
+// Shows reports whether readers could see a committed transaction. The log has only the low 32 bits of its id, and no
+// id in it is as much as 2³¹ old.
+func (s Snapshot) Shows(xid uint32) bool {
+	age := int64(int32(uint32(s.next) - xid))
+	_, isRunning := slices.BinarySearch(s.running, s.next-age)
+	return age > 0 && !isRunning
+}
