@@ -2,75 +2,40 @@ package corralotel
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-
-	"github.com/corral/corral"
 )
 
-// A series is one line on a graph.
-type series struct {
-	metric, cache string
-	split         attribute.KeyValue // the outcome or the cause, or none
+// figures lists the metrics whose values come from stats of type S, by how those of one name are combined.
+type figures[S any] struct {
+	nameKey attribute.Key // the attribute that has the name
+
+	// These only rise. They are summed, and a closed reporter's stay in the sum.
+	counters      []figure[S]
+	splitCounters []splitFigure[S]
+
+	// These say how things stand now, and end with their reporter.
+	levels    []figure[S] // summed
+	gauges    []figure[S] // the greatest, which is not reported while it is 0
+	durations []figure[S] // the greatest, given in nanoseconds and reported in seconds
 }
 
-// A figure is an instrument whose value comes from Stats.
-type figure struct {
+// A figure is an instrument that has one value for each name.
+type figure[S any] struct {
 	name, unit, description string
-	of                      func(*corral.Stats) int64
+	of                      func(*S) int64
 }
 
-// These two are counters that are split, by outcome and by cause.
-var (
-	reads = figure{name: "corral.reads", unit: "{key}", description: "Keys read, by how the read was answered."}
-	loads = figure{name: "corral.loads", unit: "{key}", description: "Keys that loaders were asked for, by why."}
-)
-
-// counters only rise, and outlive their cache.
-var counters = []figure{
-	{"corral.loads.failed", "{key}", "Keys whose load failed.",
-		func(s *corral.Stats) int64 { return int64(s.LoadErrors) }},
-	{"corral.loads.saved", "{key}", "Reads that would have loaded, but shared a load or went on while one ran.",
-		func(s *corral.Stats) int64 { return int64(s.LoadsSaved) }},
-	{"corral.loads.shed", "{key}", "Loads not made because the Limiter had no room.",
-		func(s *corral.Stats) int64 { return int64(s.LoadsShed) }},
-	{"corral.loads.not_kept", "{key}", "Results dropped because of their Policy, their size or a full store.",
-		func(s *corral.Stats) int64 { return int64(s.NotKept) }},
-	{"corral.commits.refused", "{key}", "Results dropped because the key was invalidated or the lease lost.",
-		func(s *corral.Stats) int64 { return int64(s.RefusedCommits) }},
-	{"corral.backoffs", "{key}", "Reads that did not load because the fleet was backing off.",
-		func(s *corral.Stats) int64 { return int64(s.Backoffs) }},
-	{"corral.undecodable", "{entry}", "Damaged or foreign entries met in the store.",
-		func(s *corral.Stats) int64 { return int64(s.Undecodable) }},
-	{"corral.invalidations", "{invalidation}", "Keys and tags deleted, expired or set, and Clears.",
-		func(s *corral.Stats) int64 { return int64(s.Invalidations) }},
-	{"corral.store.errors", "{error}", "Store calls that failed or timed out, and writes that were refused.",
-		func(s *corral.Stats) int64 { return int64(s.StoreErrors) }},
-	{"corral.store.outages", "{outage}", "Times that a server of the store was given up on.",
-		func(s *corral.Stats) int64 { return int64(s.Outages) }},
-	{"corral.store.head_losses", "{loss}", "Times that the store lost the head record, and so the values with tags.",
-		func(s *corral.Stats) int64 { return int64(s.HeadLosses) }},
-}
-
-// levels say how things stand now, and end with their cache.
-var levels = []figure{
-	{"corral.store.down", "{node}", "Nodes that are without some server of the store.",
-		func(s *corral.Stats) int64 { return oneIf(s.StoreDown) }},
-	{"corral.disabled", "{node}", "Nodes that Disable has turned off.",
-		func(s *corral.Stats) int64 { return oneIf(s.Disabled) }},
-	{"corral.invalidations.owed", "{invalidation}", "Invalidations that failed and are being retried.",
-		func(s *corral.Stats) int64 { return int64(s.OwedInvalidations) }},
-	{"corral.entries", "{key}", "About how many keys this process holds.",
-		func(s *corral.Stats) int64 { return int64(s.Entries) }},
-	{"corral.memory.usage", "By", "Size of the values that this process holds, as MaxBytes measures it.",
-		func(s *corral.Stats) int64 { return s.Bytes }},
-	{"corral.loads.running", "{call}", "Slots of the Limiter that the cache's loads are using.",
-		func(s *corral.Stats) int64 { return int64(s.Limiter.Running) }},
-	{"corral.loads.queued", "{call}", "Calls of a loader that wait for a slot of the Limiter.",
-		func(s *corral.Stats) int64 { return int64(s.Limiter.Queued) }},
+// A splitFigure has a value for each value of a second attribute.
+type splitFigure[S any] struct {
+	name, unit, description string
+	of                      func(*S) map[attribute.KeyValue]int64
 }
 
 func oneIf(is bool) int64 {
@@ -80,105 +45,143 @@ func oneIf(is bool) int64 {
 	return 0
 }
 
-// limit is a gauge, since caches and processes share it: no sum of it means anything.
-var limit = figure{name: "corral.loads.limit", unit: "{call}", description: "Most loads that the Limiter runs at once."}
+// A series is one line on a graph.
+type series struct {
+	metric, name string
+	split        attribute.KeyValue // the outcome or the cause, or none
+}
 
-// A node is an open cache.
-type node struct {
+// A reporter is an open cache or feed.
+type reporter[S any] struct {
 	name  string
-	stats func() corral.Stats
+	stats func() S
 }
 
-// A census sums the Stats of caches by name whenever the SDK collects.
-type census struct {
-	instruments map[string]metric.Int64Observable // by name; set by newCensus
+// A census combines the stats of its reporters by name whenever the SDK collects.
+type census[S any] struct {
+	figures     figures[S]
+	instruments map[string]metric.Observable // by name; set by newCensus
 
-	// mu makes a node's move from nodes to closed one step, so that no collection counts it twice or not at all.
-	mu     sync.Mutex
-	nodes  map[*node]struct{}
-	closed map[series]int64
+	// mu makes a move from reporters to closed one step, so that no collection counts a reporter twice or not at all.
+	mu        sync.Mutex
+	reporters map[*reporter[S]]struct{}
+	closed    map[series]int64
 }
 
-func newCensus(meter metric.Meter) (*census, error) {
-	c := &census{
-		instruments: map[string]metric.Int64Observable{}, nodes: map[*node]struct{}{}, closed: map[series]int64{},
-	}
-	var all []metric.Observable
-	for _, f := range append([]figure{reads, loads}, counters...) {
-		counter, err := meter.Int64ObservableCounter(f.name, metric.WithUnit(f.unit), metric.WithDescription(f.description))
-		if err != nil {
-			return nil, err
-		}
-		c.instruments[f.name], all = counter, append(all, counter)
-	}
-	for _, f := range levels {
-		level, err := meter.Int64ObservableUpDownCounter(f.name,
-			metric.WithUnit(f.unit), metric.WithDescription(f.description))
-		if err != nil {
-			return nil, err
-		}
-		c.instruments[f.name], all = level, append(all, level)
-	}
-	gauge, err := meter.Int64ObservableGauge(limit.name,
-		metric.WithUnit(limit.unit), metric.WithDescription(limit.description))
+func newCensus[S any](meter metric.Meter, all figures[S]) (*census[S], error) {
+	instruments, err := all.newInstruments(meter)
 	if err != nil {
 		return nil, err
 	}
-	c.instruments[limit.name] = gauge
-	_, err = meter.RegisterCallback(c.collect, append(all, gauge)...)
+	c := &census[S]{
+		figures:     all,
+		instruments: instruments,
+		reporters:   map[*reporter[S]]struct{}{},
+		closed:      map[series]int64{},
+	}
+	_, err = meter.RegisterCallback(c.collect, slices.Collect(maps.Values(instruments))...)
 	return c, err
 }
 
-func (c *census) open(name string, stats func() corral.Stats) (closed func()) {
-	n := &node{name, stats}
+func (c *census[S]) open(name string, stats func() S) (closed func()) {
+	r := &reporter[S]{name, stats}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.nodes[n] = struct{}{}
+	c.reporters[r] = struct{}{}
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		last := stats()
-		addCounts(c.closed, name, &last)
-		delete(c.nodes, n)
+		c.figures.addCounts(c.closed, name, &last)
+		delete(c.reporters, r)
 	}
 }
 
-func (c *census) collect(_ context.Context, o metric.Observer) error {
-	for s, value := range c.sum() {
-		attrs := []attribute.KeyValue{cacheKey.String(s.cache)}
+func (c *census[S]) collect(_ context.Context, o metric.Observer) error {
+	for s, value := range c.values() {
+		attrs := []attribute.KeyValue{c.figures.nameKey.String(s.name)}
 		if s.split.Valid() {
 			attrs = append(attrs, s.split)
 		}
-		o.ObserveInt64(c.instruments[s.metric], value, metric.WithAttributes(attrs...))
+		switch instrument := c.instruments[s.metric].(type) {
+		case metric.Int64Observable:
+			o.ObserveInt64(instrument, value, metric.WithAttributes(attrs...))
+		case metric.Float64Observable:
+			o.ObserveFloat64(instrument, time.Duration(value).Seconds(), metric.WithAttributes(attrs...))
+		}
 	}
 	return nil
 }
 
-func (c *census) sum() map[series]int64 {
+func (c *census[S]) values() map[series]int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	sums := maps.Clone(c.closed)
-	for n := range c.nodes {
-		stats := n.stats()
-		addCounts(sums, n.name, &stats)
-		for _, f := range levels {
-			sums[series{metric: f.name, cache: n.name}] += f.of(&stats)
-		}
-		if s := (series{metric: limit.name, cache: n.name}); stats.Limiter.Limit > 0 {
-			sums[s] = max(sums[s], int64(stats.Limiter.Limit))
-		}
+	values := maps.Clone(c.closed)
+	for r := range c.reporters {
+		stats := r.stats()
+		c.figures.addCounts(values, r.name, &stats)
+		c.figures.addCurrent(values, r.name, &stats)
 	}
-	return sums
+	return values
 }
 
-func addCounts(sums map[series]int64, cache string, stats *corral.Stats) {
-	for outcome, n := range stats.ReadsBy {
-		sums[series{reads.name, cache, outcomeKey.String(outcome.String())}] += int64(n)
+func (all figures[S]) newInstruments(meter metric.Meter) (map[string]metric.Observable, error) {
+	instruments := map[string]metric.Observable{}
+	var errs []error
+	for _, f := range all.counters {
+		counter, err := meter.Int64ObservableCounter(f.name, metric.WithUnit(f.unit), metric.WithDescription(f.description))
+		instruments[f.name] = counter
+		errs = append(errs, err)
 	}
-	for cause, n := range stats.LoadsBy {
-		sums[series{loads.name, cache, causeKey.String(cause.String())}] += int64(n)
+	for _, f := range all.splitCounters {
+		counter, err := meter.Int64ObservableCounter(f.name, metric.WithUnit(f.unit), metric.WithDescription(f.description))
+		instruments[f.name] = counter
+		errs = append(errs, err)
 	}
-	for _, f := range counters {
-		sums[series{metric: f.name, cache: cache}] += f.of(stats)
+	for _, f := range all.levels {
+		level, err := meter.Int64ObservableUpDownCounter(f.name,
+			metric.WithUnit(f.unit), metric.WithDescription(f.description))
+		instruments[f.name] = level
+		errs = append(errs, err)
+	}
+	for _, f := range all.gauges {
+		gauge, err := meter.Int64ObservableGauge(f.name, metric.WithUnit(f.unit), metric.WithDescription(f.description))
+		instruments[f.name] = gauge
+		errs = append(errs, err)
+	}
+	for _, f := range all.durations {
+		gauge, err := meter.Float64ObservableGauge(f.name, metric.WithUnit(f.unit), metric.WithDescription(f.description))
+		instruments[f.name] = gauge
+		errs = append(errs, err)
+	}
+	return instruments, errors.Join(errs...)
+}
+
+// addCounts adds to values the figures that outlast their reporter.
+func (all figures[S]) addCounts(values map[series]int64, name string, stats *S) {
+	for _, f := range all.counters {
+		values[series{metric: f.name, name: name}] += f.of(stats)
+	}
+	for _, f := range all.splitCounters {
+		for split, n := range f.of(stats) {
+			values[series{metric: f.name, name: name, split: split}] += n
+		}
+	}
+}
+
+// addCurrent adds to values the figures that end with their reporter.
+func (all figures[S]) addCurrent(values map[series]int64, name string, stats *S) {
+	for _, f := range all.levels {
+		values[series{metric: f.name, name: name}] += f.of(stats)
+	}
+	for _, f := range all.gauges {
+		s := series{metric: f.name, name: name}
+		if value := f.of(stats); value > values[s] {
+			values[s] = value
+		}
+	}
+	for _, f := range all.durations {
+		s := series{metric: f.name, name: name}
+		values[s] = max(values[s], f.of(stats))
 	}
 }

@@ -106,12 +106,12 @@ func New(opts Options) (*corral.Observer, error) {
 	if err := errors.Join(loadErr, waitErr, queueErr, storeErr, batchErr); err != nil {
 		return nil, fmt.Errorf("corralotel: %w", err)
 	}
-	counts, err := newCensus(meter)
+	caches, err := newCensus(meter, cacheFigures)
 	if err != nil {
 		return nil, fmt.Errorf("corralotel: %w", err)
 	}
 	r := &recorder{opts.TracerProvider.Tracer(scope), loadTime, waitTime, queueTime, storeTime, batchSize}
-	return &corral.Observer{Open: counts.open, Parent: parent, Load: r.load, Wait: r.wait, StoreCall: r.storeCall}, nil
+	return &corral.Observer{Open: caches.open, Parent: parent, Load: r.load, Wait: r.wait, StoreCall: r.storeCall}, nil
 }
 
 // newTimer returns a histogram of seconds. The SDK's default buckets are made for milliseconds.
