@@ -1,8 +1,8 @@
-// Package corralotel reports what caches do to OpenTelemetry.
+// Package corralotel reports what caches and feeds do to OpenTelemetry.
 //
 // Counts are read from [corral.Cache.Stats] when the SDK collects, so a hit costs nothing more than it does unobserved.
-// Every metric has the attribute cache, which is the cache's Name, or for corral.store.duration that of its group. No
-// key is ever an attribute.
+// Every metric of a cache has the attribute cache, which is the cache's Name, or for corral.store.duration that of its
+// group. No key is ever an attribute.
 //
 // # Metrics
 //
@@ -36,6 +36,20 @@
 // Only a failure has error.type. It is timeout, canceled, backoff, overloaded, store, closed, no_loader or
 // retry_after if the error is one of those, and otherwise its Go type, or what its method ErrorType returns.
 //
+// # Metrics of a feed
+//
+// A feed from package corralpg reports its [corral.FeedStats] to the Observer of its Group. Each of these metrics has
+// the attribute group, which is the group's Name.
+//
+//	corral.feed.lag           gauge    seconds that this process may be behind the database's commits
+//	corral.feed.leaders       up-down  feeds that follow the database
+//	corral.feed.wal.retained  gauge    bytes of WAL that the replication slot holds back; not reported while 0
+//	corral.feed.wal.limit     gauge    bytes that it may hold back before it is lost; not reported while 0
+//	corral.feed.rows          counter  changed rows that the leader read
+//	corral.feed.wildcards     counter  times that a column had too many changed values to list
+//	corral.feed.gaps          counter  times that the leader deleted every value of the feed
+//	corral.feed.unfollowed    counter  reads by loaders of something that the feed cannot follow
+//
 // # Traces
 //
 // Each call of a loader runs in a span named corral.load, which is linked to the spans of the callers on that node who
@@ -64,6 +78,7 @@ const scope = "github.com/corral/corral/corralotel"
 
 const (
 	cacheKey      = attribute.Key("cache")
+	groupKey      = attribute.Key("group")
 	outcomeKey    = attribute.Key("outcome")
 	causeKey      = attribute.Key("cause")
 	operationKey  = attribute.Key("operation")
@@ -85,7 +100,8 @@ type Options struct {
 // New returns an observer for [corral.Options.Observer]. Make one for the process and give it to every cache: it stays
 // registered for as long as the MeterProvider lives.
 //
-// Caches that have the same Name are summed. The counts of a closed cache stay in the sum, so counters never fall.
+// Caches that have the same Name are summed, as are feeds whose groups do; a gauge has the greatest of their values.
+// The counts of a closed cache or feed stay in the sum, so counters never fall.
 func New(opts Options) (*corral.Observer, error) {
 	if opts.MeterProvider == nil {
 		opts.MeterProvider = otel.GetMeterProvider()
@@ -110,8 +126,14 @@ func New(opts Options) (*corral.Observer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("corralotel: %w", err)
 	}
+	feeds, err := newCensus(meter, feedFigures)
+	if err != nil {
+		return nil, fmt.Errorf("corralotel: %w", err)
+	}
 	r := &recorder{opts.TracerProvider.Tracer(scope), loadTime, waitTime, queueTime, storeTime, batchSize}
-	return &corral.Observer{Open: caches.open, Parent: parent, Load: r.load, Wait: r.wait, StoreCall: r.storeCall}, nil
+	return &corral.Observer{
+		Open: caches.open, OpenFeed: feeds.open, Parent: parent, Load: r.load, Wait: r.wait, StoreCall: r.storeCall,
+	}, nil
 }
 
 // newTimer returns a histogram of seconds. The SDK's default buckets are made for milliseconds.

@@ -125,6 +125,10 @@ func (r *rig) collect() map[string]float64 {
 				for _, p := range points.DataPoints {
 					all[seriesName(m.Name, p.Attributes.ToSlice())] = float64(p.Value)
 				}
+			case metricdata.Gauge[float64]:
+				for _, p := range points.DataPoints {
+					all[seriesName(m.Name, p.Attributes.ToSlice())] = p.Value
+				}
 			case metricdata.Histogram[int64]:
 				for _, p := range points.DataPoints {
 					name := seriesName(m.Name, p.Attributes.ToSlice())
