@@ -76,3 +76,44 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The cache {{ $labels.cache }} has been off for an hour.
+
+  # These are for a feed from corralpg, and never fire without one.
+  - name: corral-feed
+    rules:
+      # Make the threshold your MaxLag, in seconds.
+      - alert: CorralFeedBehind
+        expr: max by (group) (corral_feed_lag_seconds) > 5
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: The feed of {{ $labels.group }} is over MaxLag behind, so the database gets more loads.
+
+      - alert: CorralFeedSlotNearLimit
+        expr: max by (group) (corral_feed_wal_retained_bytes) / max by (group) (corral_feed_wal_limit_bytes) > 0.5
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The slot of {{ $labels.group }} holds over half of the WAL at which it is lost.
+
+      # Make the threshold a quarter of the free space on the disk that has the WAL, in bytes.
+      - alert: CorralFeedSlotLarge
+        expr: max by (group) (corral_feed_wal_retained_bytes) > 10e9 unless on (group) corral_feed_wal_limit_bytes
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The slot of {{ $labels.group }} has no limit, and its WAL may fill the database's disk.
+
+      # Each DDL statement is a gap. Keep "for" over the time of your longest migration plus the 15m.
+      - alert: CorralFeedGaps
+        expr: sum by (group) (rate(corral_feed_gaps_total[15m])) > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: The feed of {{ $labels.group }} keeps deleting all its values.
+
+      - alert: CorralFeedReadsUnfollowed
+        expr: sum by (group) (rate(corral_feed_unfollowed_total[10m])) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Loaders of {{ $labels.group }} read something that its feed cannot follow.

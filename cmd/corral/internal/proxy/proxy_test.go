@@ -13,13 +13,20 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	exporter "go.opentelemetry.io/otel/exporters/prometheus"
+	sdk "go.opentelemetry.io/otel/sdk/metric"
+
 	"github.com/corral/corral"
 	"github.com/corral/corral/cmd/corral/internal/proxy"
+	"github.com/corral/corral/corralotel"
 	"github.com/corral/corral/httpcache"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store/memstore"
@@ -323,16 +330,51 @@ func TestEveryMetricInTheDocsAndTheAlertsIsExported(t *testing.T) {
 	p.call(200, "GET", p.public)
 	exported := p.call(200, "GET", p.admin+"/metrics")
 	for _, file := range []string{"production.md", "http-operations.md", "alerts.yml"} {
-		text, err := os.ReadFile("../../../../docs/" + file)
-		must(t, err)
-		names := regexp.MustCompile(`\bcorral_[a-z_]+`).FindAllString(string(text), -1)
-		if len(names) == 0 {
-			t.Errorf("%s names no metric", file)
-		}
-		for _, name := range names {
-			if !regexp.MustCompile(`(?m)^` + name + `(_bucket)?\{`).MatchString(exported) {
-				t.Errorf("%s has %s, which is not exported", file, name)
-			}
+		names := metricsIn(t, file)
+		names = slices.DeleteFunc(names, isFeedMetric) // the proxy has no feed
+		wantExported(t, exported, file, names)
+	}
+}
+
+func TestEveryFeedMetricInTheDocsAndTheAlertsIsExported(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	reader, err := exporter.New(exporter.WithRegisterer(registry))
+	must(t, err)
+	observer, err := corralotel.New(corralotel.Options{MeterProvider: sdk.NewMeterProvider(sdk.WithReader(reader))})
+	must(t, err)
+	closed := observer.OpenFeed("shop", func() corral.FeedStats {
+		return corral.FeedStats{RetainedWAL: 1, MaxRetainedWAL: 2} // neither is reported while 0
+	})
+	defer closed()
+	response := httptest.NewRecorder()
+	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+
+	for _, file := range []string{"production.md", "alerts.yml"} {
+		names := metricsIn(t, file)
+		names = slices.DeleteFunc(names, func(name string) bool { return !isFeedMetric(name) })
+		wantExported(t, response.Body.String(), file, names)
+	}
+}
+
+func isFeedMetric(name string) bool { return strings.HasPrefix(name, "corral_feed_") }
+
+// metricsIn returns the names of the metrics in a file of the docs.
+func metricsIn(t *testing.T, file string) []string {
+	t.Helper()
+	text, err := os.ReadFile("../../../../docs/" + file)
+	must(t, err)
+	return regexp.MustCompile(`\bcorral_[a-z_]+`).FindAllString(string(text), -1)
+}
+
+func wantExported(t *testing.T, exported, file string, names []string) {
+	t.Helper()
+	if len(names) == 0 {
+		t.Errorf("%s names no metric", file)
+	}
+	for _, name := range names {
+		if !regexp.MustCompile(`(?m)^` + name + `(_bucket)?\{`).MatchString(exported) {
+			t.Errorf("%s has %s, which is not exported", file, name)
 		}
 	}
 }
