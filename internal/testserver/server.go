@@ -3,6 +3,9 @@
 // Each function starts its servers on free loopback ports, waits until they answer, and stops them when the test
 // ends. On Linux they also die with the test process. A missing program skips the test, or fails it when
 // CORRAL_TEST_SERVERS is "required".
+//
+// CORRAL_TEST_POSTGRES, if set, is the absolute path of the directory of PostgreSQL's programs. Under root they run as
+// "nobody", who must be able to reach them.
 package testserver
 
 import (
@@ -14,6 +17,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -36,6 +41,9 @@ type Server struct {
 	process *os.Process
 	exited  chan struct{}
 
+	mu             sync.Mutex
+	frozenChildren []*os.Process
+
 	roots       *x509.CertPool // if it speaks TLS
 	adminOnce   sync.Once
 	adminClient *redis.Client
@@ -49,6 +57,8 @@ type spec struct {
 	ready func(s *Server) bool
 	// quit stops the server if killing it would leave something behind.
 	quit os.Signal
+	// forks says that child processes serve the connections.
+	forks bool
 }
 
 // Long skips a test unless scripts/test-long runs it, which sets CORRAL_TEST_LONG.
@@ -134,18 +144,9 @@ func (s *Server) launch() error {
 }
 
 func (s *Server) stop() {
-	if s.process == nil {
-		return
+	if s.process != nil {
+		s.Kill()
 	}
-	if s.quit != nil {
-		s.signal(thaw)
-		s.signal(s.quit)
-		select {
-		case <-s.exited:
-		case <-time.After(maxWait):
-		}
-	}
-	s.Kill()
 }
 
 // URL returns the address in the form that the corral command takes.
@@ -161,13 +162,55 @@ func (s *Server) Log() string {
 }
 
 // Freeze suspends the server: connections stay open, and nothing is answered.
-func (s *Server) Freeze() { s.signal(freeze) }
+func (s *Server) Freeze() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.signal(freeze) // first, so that it starts no more children
+	if s.forks {
+		s.frozenChildren = s.children()
+	}
+	s.signalAll(freeze)
+}
 
 // Thaw undoes [Server.Freeze].
-func (s *Server) Thaw() { s.signal(thaw) }
+func (s *Server) Thaw() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.signalAll(thaw)
+	s.frozenChildren = nil
+}
+
+// children lists the server's child processes. No one signal reaches PostgreSQL's: each has its own process group.
+func (s *Server) children() []*os.Process {
+	out, err := exec.Command("pgrep", "-P", strconv.Itoa(s.process.Pid)).Output()
+	if err != nil {
+		s.tb.Errorf("listing the processes of %s with pgrep: %v", s.Addr, err)
+		return nil
+	}
+	var children []*os.Process
+	for field := range strings.FieldsSeq(string(out)) {
+		pid, err := strconv.Atoi(field)
+		Must(s.tb, err)
+		child, err := os.FindProcess(pid)
+		Must(s.tb, err)
+		children = append(children, child)
+	}
+	return children
+}
 
 // Kill ends the server at once, and returns when it is gone. Its port stays reserved.
 func (s *Server) Kill() {
+	if s.quit != nil {
+		// The signal comes before the thaw, so that frozen processes do not go back to work.
+		s.mu.Lock()
+		s.signalAll(s.quit)
+		s.mu.Unlock()
+		s.Thaw()
+		select {
+		case <-s.exited:
+		case <-time.After(maxWait):
+		}
+	}
 	s.signal(os.Kill)
 	<-s.exited
 }
@@ -185,8 +228,18 @@ func (s *Server) Restart() {
 	s.tb.Error(err) // not Fatal: tests restart servers from other goroutines
 }
 
-func (s *Server) signal(sig os.Signal) {
-	if err := s.process.Signal(sig); err != nil && !errors.Is(err, os.ErrProcessDone) {
+func (s *Server) signal(sig os.Signal) { s.signalProcess(s.process, sig) }
+
+// signalAll signals the frozen children, and then the server. The caller holds mu.
+func (s *Server) signalAll(sig os.Signal) {
+	for _, child := range s.frozenChildren {
+		s.signalProcess(child, sig)
+	}
+	s.signal(sig)
+}
+
+func (s *Server) signalProcess(process *os.Process, sig os.Signal) {
+	if err := process.Signal(sig); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		s.tb.Errorf("signal %v to %s: %v", sig, s.Addr, err)
 	}
 }

@@ -19,6 +19,15 @@ func holdForks() (release func()) {
 	return syscall.ForkLock.RUnlock
 }
 
+// chownLike gives path the owner of other.
+func chownLike(path, other string) error {
+	var info syscall.Stat_t
+	if err := syscall.Stat(other, &info); err != nil {
+		return err
+	}
+	return os.Chown(path, int(info.Uid), int(info.Gid))
+}
+
 // unprivileged gives dir to an ordinary user if the test runs as root, and returns what makes a command run as its
 // owner.
 func unprivileged(tb testing.TB, dir string) func(*exec.Cmd) *exec.Cmd {
