@@ -8,6 +8,7 @@ replace (
 	github.com/corral/corral => ../
 	github.com/corral/corral/codec/protocodec => ../codec/protocodec
 	github.com/corral/corral/codec/zstdcodec => ../codec/zstdcodec
+	github.com/corral/corral/corralpg => ../corralpg
 )
 
 require (
@@ -20,6 +21,7 @@ require (
 	github.com/corral/corral v0.0.0
 	github.com/corral/corral/codec/protocodec v0.0.0
 	github.com/corral/corral/codec/zstdcodec v0.0.0
+	github.com/corral/corral/corralpg v0.0.0
 	github.com/shopspring/decimal v1.6.0
 	github.com/tetratelabs/wazero v1.12.0
 	golang.org/x/sync v0.25.0

@@ -1,0 +1,146 @@
+package pgtest
+
+import (
+	"testing"
+
+	"github.com/corral/corral/internal/testserver"
+)
+
+const partitioned = `
+	create table events (id int primary key, user_id int) partition by range (id);
+	create index on events (user_id);
+	create table events_1 partition of events for values from (0) to (10);
+	create table events_2 partition of events for values from (10) to (20);
+	create table events_3 partition of events for values from (20) to (30);
+	insert into events values (1, 1), (11, 2), (21, 3);`
+
+func TestDDLTakesTheValuesThatItChanges(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+partitioned+`
+		create type mood as enum ('sad');
+		create table moods (id int primary key, m mood);
+		insert into moods values (1, 'sad');
+		create schema postgres; -- which is first in that role's search_path
+		create table detached (id int primary key, user_id int);
+		insert into detached values (41, 4);`)
+	w.setup("users", "orders", "events", "public.moods")
+	eventsOf := func(id int) query { return lookup("events", "user_id", id) }
+
+	w.check(w.node(nodeOptions{}), []change{
+		{"a new column", "alter table users add age int default 1", all(user(1)), nil},
+		{"a rewrite", "alter table users alter age type int using age + 1", all(user(1)), nil},
+		{"as a replica", "begin; set local session_replication_role = replica; alter table users drop age; commit",
+			all(user(1)), nil},
+		{"a label of an enum", "alter type mood rename value 'sad' to 'calm'", all(lookup("moods", "id", 1)), nil},
+		{"a column that goes with its type", "drop type mood cascade", all(lookup("moods", "id", 1)), nil},
+		{"a partition that is detached", "alter table events detach partition events_1", all(eventsOf(1)), nil},
+		{"a partition that is dropped", "drop table events_2", all(eventsOf(2)), nil},
+		{"a partition that is attached", "alter table events attach partition detached for values from (40) to (50)",
+			all(eventsOf(4)), nil},
+		{"a new partition", `create table events_5 partition of events for values from (50) to (60);
+			insert into events values (51, 5)`, all(eventsOf(5)), nil},
+		{"whose rows are followed as precisely", "update events set user_id = 6 where id = 51",
+			all(eventsOf(5), eventsOf(6)), all(eventsOf(3))},
+		{"columns that swap names", `alter table orders rename user_id to x; alter table orders rename total to user_id;
+			alter table orders rename x to total`, all(ordersOf(1)), nil},
+		{"and are followed by the new ones", "update orders set user_id = 1", all(ordersOf(1)), nil},
+		{"a new index", "create index on orders (user_id); update orders set user_id = 2 where id = 1", all(ordersOf(2)), nil},
+		{"which makes its column precise", "update orders set user_id = 3 where id = 2", all(ordersOf(3)), all(ordersOf(4))},
+		{"a table that takes another's place", "create table postgres.users (id int)", all(user(1)), nil},
+	})
+}
+
+func TestDDLThatChangesNoValueTakesNone(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+`create materialized view totals as select 1 id, sum(total) from orders;
+		create unique index on totals (id);`)
+	w.setup()
+	n := w.node(nodeOptions{})
+	var changes []change
+	for _, sql := range []string{
+		"create temp table t (id serial primary key, n int default 1); create index on t (n); alter table t drop n; drop table t",
+		"create temp table users on commit drop as table users",
+		"create temp view v as select 1; drop view v",
+		"refresh materialized view totals",
+		"refresh materialized view concurrently totals",
+		"create table if not exists users (id int); drop table if exists nothing",
+		"create table staging (id serial primary key, body text); create index on staging (body); alter table staging add n int",
+		"drop table staging",
+		"comment on table users is 'people'",
+		"vacuum (full, analyze) users",
+		"reindex table users",
+		"select pg_logical_emit_message(true, 'corral_other', 'ddl'), pg_logical_emit_message(false, 'corral_shop', 'x')",
+	} {
+		changes = append(changes, change{name: sql, sql: sql, keeps: all(user(1), scan("orders"))})
+	}
+	w.check(n, changes)
+
+	n.keep(user(1))
+	w.setup()
+	n.sync()
+	n.wantKept(user(1))
+}
+
+func TestDDLThatNoTriggerReportsIsAGap(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+partitioned)
+	w.setup()
+	n := w.node(nodeOptions{})
+	w.check(n, []change{{"while they were disabled", `
+		alter event trigger corral_shop_end disable;
+		alter table users add age int;
+		alter event trigger corral_shop_end enable always`, all(user(1)), nil}})
+
+	// A concurrent DETACH hides the rows, and then waits for this transaction.
+	n.keep(scan("events"))
+	reader := w.begin("select from events")
+	detached := make(chan error)
+	go func() {
+		_, err := w.db.Exec(t.Context(), "alter table events detach partition events_1 concurrently")
+		detached <- err
+	}()
+	testserver.Await(t, "the rows to go", func() bool { return w.text("select id from events where id = 1") == notFound })
+	n.sync()
+	n.wantRight(scan("events"))
+	w.ok(reader.Commit(t.Context()))
+	w.ok(<-detached)
+}
+
+func TestAnIndexThatIsBeingBuiltOrDroppedLosesNoChange(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop)
+	w.setup()
+	n := w.node(nodeOptions{})
+	byTotal := lookup("orders", "total", 7)
+
+	// Each command commits its first step, and then waits for the open transaction.
+	during := func(command, hasBegun string, do func()) {
+		open := w.begin("lock orders in row exclusive mode")
+		done := make(chan error)
+		go func() {
+			_, err := w.db.Exec(t.Context(), command)
+			done <- err
+		}()
+		testserver.Await(t, command, func() bool { return w.text(hasBegun) != notFound })
+		do()
+		w.ok(open.Commit(t.Context()))
+		w.ok(<-done)
+		n.sync()
+	}
+	const isInvalid = "select 1 from pg_index where not indisvalid"
+	during("create index concurrently by_total on orders (total)", isInvalid, func() {
+		n.keep(byTotal)
+		w.exec("update orders set total = 7 where id = 1")
+		n.sync()
+		n.wantRight(byTotal)
+	})
+
+	n.keep(byTotal)
+	during("drop index concurrently by_total", isInvalid, func() {
+		w.ok(n.Close())
+		n = w.node(nodeOptions{})
+		w.exec("update orders set total = 7 where id = 2")
+		n.sync()
+		n.wantRight(byTotal)
+	})
+}
