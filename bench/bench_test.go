@@ -87,6 +87,14 @@ func TestTheScalingTableCountsLoadsAndCommands(t *testing.T) {
 	wantLine(t, text, `Loads \| 8 \| 8 \| 200 \| 200 \| 200 \| .* loads/s`)
 }
 
+func TestThePostgresTableTimesCommitsAtEachRate(t *testing.T) {
+	testserver.Long(t)
+	text := printed(t, small("postgres"))
+	for _, rate := range []string{"0", "100", "1,000"} {
+		wantLine(t, text, rate+` \| .* \| [1-9]\d* \| [\d.]+ ms \| `)
+	}
+}
+
 func TestARowCanBeProfiled(t *testing.T) {
 	p := small("speed")
 	p.rows, p.profile = []string{"hit-1"}, filepath.Join(t.TempDir(), "cpu.prof")

@@ -2,7 +2,10 @@ module github.com/corral/corral/bench
 
 go 1.26.0
 
-replace github.com/corral/corral => ../
+replace (
+	github.com/corral/corral => ../
+	github.com/corral/corral/corralpg => ../corralpg
+)
 
 require (
 	github.com/dustin/go-humanize v1.0.1
@@ -13,6 +16,7 @@ require (
 	github.com/redis/rueidis v1.0.80
 	github.com/redis/rueidis/rueidisaside v1.0.74
 	github.com/corral/corral v0.0.0
+	github.com/corral/corral/corralpg v0.0.0
 	github.com/shirou/gopsutil/v4 v4.26.10
 	github.com/viccon/sturdyc v1.1.5
 	golang.org/x/sync v0.25.0

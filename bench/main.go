@@ -42,6 +42,7 @@ var tables = []struct {
 	{"behaviour", printBehaviour},
 	{"flush", printFlush},
 	{"scaling", printScaling},
+	{"postgres", printPostgres},
 }
 
 func main() {

@@ -1,6 +1,7 @@
 package pgtest
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/corral/corral/internal/testserver"
@@ -143,4 +144,39 @@ func TestAnIndexThatIsBeingBuiltOrDroppedLosesNoChange(t *testing.T) {
 		n.sync()
 		n.wantRight(byTotal)
 	})
+}
+
+func TestSyncWaitsForDDLThatANewLeadersCatalogAlreadyShows(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+"create index by_total on orders (total); create table bulk (id int primary key); create role plain login;")
+	w.setup()
+	leader := w.node(nodeOptions{})
+	follower := w.node(nodeOptions{url: w.as("plain")}) // which cannot lead
+	byTotal := lookup("orders", "total", 7)
+	follower.keep(byTotal)
+	w.ok(leader.Close())
+
+	w.exec("update orders set total = 7 where id = 1")
+	const nextXID = "select pg_snapshot_xmax(pg_current_snapshot())"
+	before := w.text(nextXID)
+	type answer struct {
+		text string
+		err  error
+	}
+	read := make(chan answer, 1)
+	go func() {
+		err := follower.Sync(t.Context())
+		text, getErr := follower.tryGet(t.Context(), byTotal)
+		read <- answer{text, errors.Join(err, getErr)}
+	}()
+	testserver.Await(t, "Sync's mark", func() bool { return w.text(nextXID) != before })
+	w.exec("insert into bulk select generate_series(1, 20000)") // which keeps the DDL out of the mark's batch
+	w.exec("drop index by_total")
+
+	w.node(nodeOptions{})
+	got := <-read
+	w.ok(got.err)
+	if got.text == notFound {
+		t.Errorf("%s of %v", wrongRead, byTotal)
+	}
 }

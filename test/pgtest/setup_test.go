@@ -217,7 +217,9 @@ func TestSetupWaitsForATablesWritersAndHoldsUpNoOthers(t *testing.T) {
 	testserver.Await(t, "setup to wait", func() bool {
 		return w.text("select 1 from pg_locks where not granted") != notFound || ended.Err() != nil
 	})
-	w.exec("update late set n = 1 where id = 2") // which would queue behind a lock with no timeout
+	if ended.Err() == nil {
+		w.exec("update late set n = 1 where id = 2") // which would queue behind a lock that had no timeout
+	}
 	n.sync()
 	n.get(lookup("late", "id", 1))
 

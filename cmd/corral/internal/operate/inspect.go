@@ -133,10 +133,13 @@ func describeInvalidation(key *Key, e *record.Entry, now clock.Unix) {
 }
 
 // useAfter returns what a node does with a value that has been stale for so long.
-func useAfter(v *record.Value, stale time.Duration) policy.Use {
+func useAfter(v *record.Value, stale time.Duration, now clock.Unix) policy.Use {
 	status := policy.Status{
 		Content: policy.Found, Expired: v.ExpiredAt != 0, Provisional: v.Provisional,
 		StaleFor: v.StaleFor, StaleIfError: v.StaleIfError,
+	}
+	if v.Feed.Until != 0 && v.Feed.Until <= now {
+		status.StaleFor = 0
 	}
 	return policy.State{Life: policy.Life{Delta: v.Delta}, Status: &status}.Use(clock.Time(stale))
 }
@@ -150,6 +153,9 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 	if v.ExpiredAt != 0 {
 		left = min(left, 0) // as on a node, even if the clock that marked it is ahead
 	}
+	if v.Feed.Until != 0 && v.Feed.Until.Sub(now) < left { // it read what its feed cannot follow
+		left = v.Feed.Until.Sub(now)
+	}
 	out := Value{
 		Version: v.Version, NotFound: v.NotFound, Bytes: len(v.Data), Data: append([]byte{}, v.Data...),
 		Decoded: diagnosticOf(v.Data), Tags: append([]string{}, v.Tags...),
@@ -157,7 +163,7 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		TTL: Duration(v.TTL), StaleFor: Duration(v.StaleFor), StaleIfError: Duration(v.StaleIfError),
 	}
 	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
-	switch use := useAfter(&v, -left); {
+	switch use := useAfter(&v, -left, now); {
 	case verdict.Deleted:
 		out.State = Deleted
 		out.FreshLeft = 0

@@ -1,0 +1,35 @@
+package pgtest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/corral/corral/internal/mutant"
+	"github.com/corral/corral/internal/testserver"
+)
+
+func TestAReadIsWrongWithoutEachSafeguard(t *testing.T) {
+	testserver.Long(t)
+	tests := filepath.Join(t.TempDir(), "tests")
+	testserver.Run(t, "go", "test", "-c", "-tags", "mutants", "-o", tests, ".")
+	const random = "TestNoReadIsWrongUnderRandomWrites/Redis"
+	for safeguard, test := range map[mutant.Safeguard]string{
+		mutant.UnknownOldValues: random,
+		mutant.Truncation:       random,
+		mutant.SchemaChanges:    random,
+		mutant.HeldProgress:     "TestSyncWaitsForDDLThatANewLeadersCatalogAlreadyShows",
+		mutant.Epochs:           "TestDDLThatNoTriggerReportsIsAGap",
+		mutant.LockToPublish:    "TestSetupWaitsForATablesWritersAndHoldsUpNoOthers",
+	} {
+		cmd := exec.CommandContext(t.Context(), tests, "-test.run", test)
+		cmd.Env = append(os.Environ(), fmt.Sprint(mutant.Env, "=", safeguard))
+		out, err := cmd.CombinedOutput()
+		if err == nil || !strings.Contains(string(out), wrongRead) {
+			t.Errorf("%s saw no wrong read without %s (%v):\n%s", test, safeguard, err, out)
+		}
+	}
+}
