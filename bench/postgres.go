@@ -132,8 +132,8 @@ func probeNode(tb testing.TB, redis *testserver.Server, url string) (*corralpg.F
 	return feed, cache
 }
 
-// timeInvalidation returns the time from sending an update of the probe until a process that does not lead, and calls no
-// Sync, has lost its value.
+// timeInvalidation returns the time from sending an update of the probe until a process that does not lead, and calls
+// no Sync, has lost its value.
 func timeInvalidation(tb testing.TB, db *pgxpool.Pool, cache *corral.Cache[int, int]) time.Duration {
 	ctx := context.Background()
 	isHeld := func() bool {

@@ -37,7 +37,7 @@ type batch struct {
 	changes *changeset.Set
 	xids    []uint32 // of the transactions that made them
 	rows    uint64
-	hasDDL  bool
+	isGap   bool
 
 	end  pglogrepl.LSN // or 0 if the progress is to stay
 	asOf clock.Time    // as in protocol.Changes
@@ -62,12 +62,12 @@ func (b *backlog) add(ctx context.Context, t *stream.Transaction) error {
 		}
 	}
 	b.change(func() {
-		if t.HasDDL || !t.Changes.Empty() {
+		if t.IsGap || !t.Changes.Empty() {
 			b.next.xids = append(b.next.xids, t.XID)
 		}
 		b.next.changes.Add(t.Changes)
 		b.next.rows += t.Rows
-		b.next.hasDDL = b.next.hasDDL || t.HasDDL
+		b.next.isGap = b.next.isGap || t.IsGap
 		b.isAwaited = b.isAwaited || t.HasSync
 		b.read = max(b.read, t.End)
 	})

@@ -39,7 +39,7 @@ func TestABeatCountsOnlyOnceTheSlotHasPassedIt(t *testing.T) {
 func TestAFullBacklogStopsTheReaderUntilABatchIsTaken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBacklog(0)
-		committed := &stream.Transaction{HasDDL: true, Changes: changeset.New(1)}
+		committed := &stream.Transaction{IsGap: true, Changes: changeset.New(1)}
 		go func() {
 			for range maxTransactions + 1 {
 				if err := b.add(t.Context(), committed); err != nil {

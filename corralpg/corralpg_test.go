@@ -59,6 +59,8 @@ func TestBadOptionsAreNamedWithoutThePassword(t *testing.T) {
 		{corralpg.Options{Group: group, URL: "postgres://u:hunter2@localhost/db?sslmode=maybe"}, "sslmode"},
 		{corralpg.Options{Group: group, URL: "host=localhost password='a hunter2' sslmode=maybe"}, "sslmode"},
 		{corralpg.Options{Group: group, URL: "password=a hunter2"}, "keyword=value"},
+		{corralpg.Options{Group: group, URL: "u:hunter2@localhost/db?sslmode=disable"}, "postgres://"},
+		{corralpg.Options{Group: group, URL: "postgres:/u:hunter2@localhost/db?sslmode=disable"}, "postgres://"},
 		{corralpg.Options{Group: group, URL: "mysql://u:hunter2@localhost/db"}, "postgres://"},
 		{corralpg.Options{Group: group, URL: "postgres://u:hunter2/x@localhost/db"}, "password escaped"},
 		{corralpg.Options{Group: group, URL: "postgres://localhost:1/hunter2@localhost/db"}, "password escaped"},
@@ -97,7 +99,8 @@ func TestWithNoDatabaseSyncSaysWhyAndValuesLastMaxLag(t *testing.T) {
 	defer cancel()
 	err = feed.Sync(ctx)
 	text := fmt.Sprint(err)
-	if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(text, "failed to connect") || strings.Contains(text, "hunter2") {
+	saysWhy := strings.Contains(text, "failed to connect") && !strings.Contains(text, "hunter2")
+	if !errors.Is(err, context.DeadlineExceeded) || !saysWhy {
 		t.Errorf("Sync returned %v", err)
 	}
 	read()

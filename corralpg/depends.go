@@ -26,15 +26,16 @@ var errManyGaps = errors.New("the feed has one gap after another")
 //	feed.Depends(ctx, "orders", "user_id", userID)
 //
 // Its value then goes when a commit changes, adds or removes such a row, and so do the values that are built from it.
-// That holds for a not-found too. Call it before or after the query. Outside a loader of the feed's group it does nothing.
+// That holds for a not-found too. Call it before or after the query. Outside a loader of the feed's group it does
+// nothing.
 //
-// table and column are written as in SQL, so "Orders" needs its quotes. A table without a schema stands for the tables of
-// that name in every schema. A value is whatever pgx takes as an argument, or a slice of such. Under [corral.PerKey],
-// a value that has the text of one of the batch's keys counts for that key alone.
+// table and column are written as in SQL, so "Orders" needs its quotes. A table without a schema stands for the tables
+// of that name in every schema. A value is whatever pgx takes as an argument, or a slice of such. Under
+// [corral.PerKey], a value that has the text of one of the batch's keys counts for that key alone.
 //
-// The loader depends on the whole table if there is no column or no value, if a value is nil, or if the column is not an
-// integer, uuid, enum or text in an index or a foreign key. If the feed cannot follow the table, as with a view or a table
-// that is not published, the value goes on any change, and is fresh for MaxLag at most. The log says why.
+// The loader depends on the whole table if there is no column or no value, if a value is nil, or if the column is not
+// an integer, uuid, enum or text in an index or a foreign key. If the feed cannot follow the table, as with a view or a
+// table that is not published, the value goes on any change, and is fresh for MaxLag at most. The log says why.
 func (f *Feed) Depends(ctx context.Context, table, column string, values ...any) {
 	if !f.core.Follows(ctx) {
 		return
@@ -90,7 +91,8 @@ func (f *Feed) finishDepending(ctx context.Context, d dependency, unfollowed boo
 	case unfollowed:
 		f.core.Depend(ctx, engine.FeedRead{Unfollowed: true})
 		f.countUnfollowed()
-		f.once.warn("corralpg: cannot follow a table, so values go on any change and are fresh for MaxLag at most", d.table, why)
+		const message = "corralpg: cannot follow a table, so values go on any change and are fresh for MaxLag at most"
+		f.once.warn(message, d.table, why)
 	case why != "":
 		f.once.warn("corralpg: values depend on a whole table, and not on some of its rows", d.table, why)
 	}

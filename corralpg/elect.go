@@ -19,6 +19,9 @@ const (
 	maxBacklog  = 1 << 30
 	skipTimeout = 10 * time.Minute
 
+	// slotRelease is time for the server to notice that a connection has been closed.
+	slotRelease = 20 * time.Millisecond
+
 	maxPause = 4 // heartbeats between tries that fail
 )
 
@@ -105,6 +108,9 @@ func (f *Feed) tryToLead() (led bool, _ error) {
 	}
 	began := time.Now()
 	err = f.lead(conn)
+	if errors.Is(err, stream.ErrUnreadable) && sleep(f.ctx, slotRelease) {
+		err = errors.Join(err, f.skip(found.Slot))
+	}
 	return time.Since(began) > f.silence() || errors.Is(err, errNewEpoch), err
 }
 
@@ -137,9 +143,14 @@ func (f *Feed) skipBacklog(found *database.State) error {
 	if found.Slot.Lost || found.Slot.Behind <= limit {
 		return nil
 	}
+	return f.skip(found.Slot)
+}
+
+// skip moves the slot to the end of the log, unless another process has it.
+func (f *Feed) skip(slot database.Slot) error {
 	ctx, cancel := context.WithTimeout(f.ctx, skipTimeout)
 	defer cancel()
-	_, err := f.db.Exec(ctx, "select pg_replication_slot_advance($1, pg_current_wal_flush_lsn())", found.Slot.Name)
+	_, err := f.db.Exec(ctx, "select pg_replication_slot_advance($1, pg_current_wal_flush_lsn())", slot.Name)
 	if database.Code(err) == database.ObjectInUse {
 		return nil
 	}

@@ -40,6 +40,9 @@ type term struct {
 // lead follows the database until that fails or the feed is closed. It closes conn.
 func (f *Feed) lead(conn *stream.Conn) error {
 	t, err := f.beginTerm(conn)
+	if errors.Is(err, errSlotGone) {
+		err = conn.Failure()
+	}
 	if err != nil {
 		conn.Close()
 		return err

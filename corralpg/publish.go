@@ -68,8 +68,8 @@ func (t *term) publishBatch(ctx context.Context, b batch) error {
 	if err := t.awaitVisible(ctx, b.xids...); err != nil {
 		return err
 	}
-	c := protocol.Changes{Gap: b.hasDDL, End: t.positionOf(t.publishedLSN())}
-	if !b.hasDDL {
+	c := protocol.Changes{Gap: b.isGap, End: t.positionOf(t.publishedLSN())}
+	if !b.isGap {
 		c.Sources = b.changes.Sources()
 	}
 	for len(c.Sources) > maxSourcesInNotice {
@@ -91,7 +91,7 @@ func (t *term) publishBatch(ctx context.Context, b batch) error {
 		s.Rows += b.rows
 		s.Wildcards += b.changes.Overflows
 	})
-	if b.hasDDL {
+	if b.isGap {
 		t.noteGap("DDL")
 	}
 	return nil
@@ -137,7 +137,7 @@ func (t *term) awaitVisible(ctx context.Context, xids ...uint32) error {
 			return nil
 		}
 		if time.Since(began) > t.maxLag {
-			t.trouble.Trouble("corralpg: the feed is behind, since a commit is waiting for a synchronous standby", "xid", xids[0])
+			t.trouble.Trouble("corralpg: the feed is behind, since a commit waits for a synchronous standby", "xid", xids[0])
 		}
 		if !sleep(ctx, pause) {
 			return ctx.Err()

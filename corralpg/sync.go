@@ -22,8 +22,9 @@ const syncRetry = 250 * time.Millisecond
 // Sync returns nil once no read in this process can get a value from before the commits that preceded the call. Call it
 // after a commit, to read your own write. Other processes follow as they do a Delete.
 //
-// While the feed is down it waits, until ctx ends; so give ctx a deadline. The error then says what is wrong, if that is
-// known. Your commit stands all the same, and is served after MaxLag at most. After Close it returns [corral.ErrClosed].
+// While the feed is down it waits, until ctx ends; so give ctx a deadline. The error then says what is wrong, if that
+// is known. Your commit stands all the same, and is served after MaxLag at most. After Close it returns
+// [corral.ErrClosed].
 //
 // It commits one small message to the database's log, which concurrent calls share.
 func (f *Feed) Sync(ctx context.Context) error {

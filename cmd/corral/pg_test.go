@@ -80,7 +80,9 @@ func TestPGSetsUpAFeedWhoseSourcesInspectNames(t *testing.T) {
 	run("remove", "--apply").wantExit(t, 1, "is following the slot")
 
 	feed.Close()
-	testserver.Await(t, "the slot to be free", func() bool { return pg.SQL("select active from pg_replication_slots") == "f" })
+	testserver.Await(t, "the slot to be free", func() bool {
+		return pg.SQL("select active from pg_replication_slots") == "f"
+	})
 	run("remove", "--apply").wantExit(t, 0, "DROP PUBLICATION")
 	run("status").wantExit(t, 1, "which does not exist")
 }

@@ -1,5 +1,5 @@
-// Package admin prepares a database for a group's feed, and reports on it. It is what "corral pg" runs; call it yourself
-// from a migration or a test.
+// Package admin prepares a database for a group's feed, and reports on it. It is what "corral pg" runs; call it
+// yourself from a migration or a test.
 package admin
 
 import (
@@ -21,8 +21,8 @@ type Options struct {
 	// Group is the Name of the corral.Group.
 	Group string
 
-	// Tables are those that Setup is to publish, named as in SQL. The default is every table that can be published,
-	// except those of extensions. Tables that are published stay so.
+	// Tables are those that Setup is to publish, named as in SQL; without a schema, in every one. The default is every
+	// table that can be published, except those of extensions. Tables that are published stay so.
 	Tables []string
 
 	// Apply makes Setup and Remove run their SQL as well as write it.

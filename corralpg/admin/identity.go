@@ -81,7 +81,8 @@ func (t table) advice() string {
 	case top.HasRows && !slices.ContainsFunc(imprecise, isNullable):
 		index := fmt.Sprintf("corral_identity_%d", t.OID)
 		columns := quoteAll(slices.Concat(top.IdentityColumns, imprecise))
-		return fmt.Sprintf("%s To mend that:\n  CREATE UNIQUE INDEX CONCURRENTLY %s ON %s (%s);\n"+
+		return fmt.Sprintf("%s To mend that (and change the identity again before you ever drop the index):\n"+
+			"  CREATE UNIQUE INDEX CONCURRENTLY %s ON %s (%s);\n"+
 			"  ALTER TABLE %[3]s REPLICA IDENTITY USING INDEX %[2]s;", text, index, t.Name, columns)
 	case top.HasGenerated:
 		return text

@@ -6,8 +6,8 @@ import (
 	"io"
 )
 
-// Remove writes the SQL that drops the group's slot, publication and triggers. It refuses while a feed follows the slot.
-// Replica identities stay as they are.
+// Remove writes the SQL that drops the group's slot, publication and triggers. It refuses while a feed follows the
+// slot. Replica identities stay as they are.
 func Remove(ctx context.Context, out io.Writer, o Options) error {
 	return withSession(ctx, out, o, func(s *session) error { return s.remove(ctx) })
 }
@@ -15,7 +15,7 @@ func Remove(ctx context.Context, out io.Writer, o Options) error {
 func (s *session) remove(ctx context.Context) error {
 	slot := s.state.Slot
 	if slot.PID != 0 {
-		return fmt.Errorf("%q is following the slot %s; close the group's feed in every process first", slot.Follower, slot.Name)
+		return fmt.Errorf("%q is following the slot; close the group's feed in every process first", slot.Follower)
 	}
 	function, err := s.function(ctx)
 	if err != nil {
@@ -32,12 +32,7 @@ func (s *session) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	onEnd, onDrop := s.db.Triggers()
-	statements := []string{
-		"DROP EVENT TRIGGER IF EXISTS " + onEnd,
-		"DROP EVENT TRIGGER IF EXISTS " + onDrop,
-		"DROP PUBLICATION IF EXISTS " + s.db.Name,
-	}
+	statements := append(s.dropTriggers(), "DROP PUBLICATION IF EXISTS "+s.db.Name)
 	if hasFunction {
 		statements = append(statements, "DROP FUNCTION "+s.db.Name+".report_ddl()", "DROP SCHEMA "+s.db.Name)
 	}

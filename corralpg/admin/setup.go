@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/corral/corral/corralpg/internal/database"
 	"github.com/corral/corral/internal/mutant"
 )
 
-// Setup writes the SQL that the group's feed still needs: a publication, two event triggers and a replication slot.
+// Setup writes the SQL that the group's feed still needs: a publication, event triggers and a replication slot.
 // Where it is cheap, that also sets the replica identity which makes a table precise. Comments name the tables that are
 // skipped or imprecise, and say what to do.
 //
-// It never makes a write fail, and is safe to repeat: run it after a migration that adds tables. If a setting of the server
-// is at fault, it changes nothing and returns an error that says what to set.
+// It never makes a write fail, and is safe to repeat: run it after a migration that adds tables. If a setting of the
+// server is at fault, it changes nothing and returns an error that says what to set.
 func Setup(ctx context.Context, out io.Writer, o Options) error {
 	return withSession(ctx, out, o, func(s *session) error {
 		problems := s.serverProblems(ctx)
@@ -30,7 +31,7 @@ func Setup(ctx context.Context, out io.Writer, o Options) error {
 func (s *session) serverProblems(ctx context.Context) error {
 	problems := []error{s.state.SettingProblems(), s.state.UnboundedWAL()}
 	if !s.state.Slot.Exists && s.state.FreeSlots <= 0 {
-		problems = append(problems, errors.New("no replication slot is free; raise max_replication_slots, and restart PostgreSQL"))
+		problems = append(problems, errors.New("no slot is free; raise max_replication_slots, and restart PostgreSQL"))
 	}
 	conn, err := s.db.ConnectToReplicate(ctx, database.Timeout)
 	switch {
@@ -58,7 +59,8 @@ func (s *session) setup(ctx context.Context) error {
 	for _, t := range tables {
 		why, err := s.setUpTable(ctx, t)
 		if database.Code(err) == database.LockNotAvailable {
-			skipped = append(skipped, fmt.Errorf("skipped %s: a long transaction or a vacuum is using it; run setup again", t.Name))
+			const busy = "skipped %s: a long transaction or a vacuum is using it; run setup again"
+			skipped = append(skipped, fmt.Errorf(busy, t.Name))
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", t.Name, err)
 		}
@@ -117,7 +119,8 @@ func (s *session) setUpTable(ctx context.Context, t table) (whyNot string, _ err
 	case len(t.impreciseColumns()) == 0:
 	case t.whyNotFull() == "":
 		lock = "ACCESS EXCLUSIVE"
-		changes = t.setFull()
+		// The triggers would look at every partition, for each partition.
+		changes = slices.Concat([]string{"SET LOCAL " + mending + " = on"}, t.setFull(), []string{"RESET " + mending})
 	default:
 		s.comment("%s", t.advice())
 	}
@@ -151,9 +154,9 @@ func (s *session) setUpSlot(ctx context.Context) error {
 	if s.state.Version >= 17_0000 {
 		arguments += ", failover => true"
 	}
-	return s.run(ctx, "SELECT pg_create_logical_replication_slot("+arguments+")")
+	return s.run(ctx, "SELECT pg_catalog.pg_create_logical_replication_slot("+arguments+")")
 }
 
 func (s *session) dropSlot(ctx context.Context) error {
-	return s.run(ctx, "SELECT pg_drop_replication_slot('"+s.state.Slot.Name+"')")
+	return s.run(ctx, "SELECT pg_catalog.pg_drop_replication_slot('"+s.state.Slot.Name+"')")
 }

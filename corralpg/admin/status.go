@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// Status writes how the group's slot stands, who follows it, and which tables are missing or imprecise. It returns an error
-// if the set-up or a setting of the server is at fault.
+// Status writes how the group's slot stands, who follows it, and which tables are missing or imprecise. It returns an
+// error if the set-up or a setting of the server is at fault.
 func Status(ctx context.Context, out io.Writer, o Options) error {
 	return withSession(ctx, out, o, func(s *session) error {
 		if err := s.slotStatus(ctx); err != nil {

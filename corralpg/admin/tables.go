@@ -45,9 +45,7 @@ select c.oid, format('%I.%I', n.nspname, c.relname), c.relkind = 'r',
 	array(select attname::text from pg_attribute where attrelid = c.oid and attnum > 0 and not attnotnull),
 	coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0) > 0,
 	exists (select from pg_attribute where attrelid = c.oid and attgenerated <> '' and not attisdropped),
-	exists (select from pg_publication p where not starts_with(p.pubname, 'corral_') and (p.puballtables
-		or exists (select from pg_publication_rel where prpubid = p.oid and prrelid = c.oid)
-		or exists (select from pg_publication_namespace where pnpubid = p.oid and pnnspid = c.relnamespace)))
+	exists (select from pg_publication p where not starts_with(p.pubname, 'corral_') and ` + inPublication + `)
 from pg_class c
 join pg_namespace n on n.oid = c.relnamespace
 where c.oid = any ($1)`
@@ -95,18 +93,9 @@ func (s *session) findTables(ctx context.Context) ([]*catalog.Table, error) {
 	}
 	var tables []*catalog.Table
 	for _, name := range s.Tables {
-		var qualified *string
-		const sql = `select (pg_identify_object('pg_class'::regclass, to_regclass($1), 0)).identity`
-		if err := s.db.QueryRow(ctx, sql, name).Scan(&qualified); err != nil {
-			return nil, fmt.Errorf("table %s: %w", name, err)
-		}
-		var found []*catalog.Table
-		if qualified != nil {
-			var err error
-			found, err = catalog.Find(ctx, s.db, *qualified)
-			if err != nil {
-				return nil, err
-			}
+		found, err := catalog.Find(ctx, s.db, name)
+		if err != nil {
+			return nil, err
 		}
 		if len(found) == 0 {
 			return nil, fmt.Errorf("there is no table %s; a name is as in SQL, where capitals need quotes", name)

@@ -13,45 +13,57 @@ import (
 	"github.com/corral/corral/corralpg/internal/database"
 )
 
-// The log has no DDL. So two event triggers call a function that writes a message to it.
+// The log has no DDL. So event triggers call a function that writes a message to it.
 
 //go:embed trigger.sql
 var triggerSQL string
 
 var triggerTemplate = template.Must(template.New("").Parse(triggerSQL))
 
-// Conditions on the table c, which the function and setup both go by. PostgreSQL 18 cannot publish a virtual column,
-// and refuses writes if the identity has one.
+// mending is a setting that silences the triggers of every group, for the commands that only change an identity.
+const mending = "corral.mending"
+
+// Conditions on the table c, which the function and setup both go by. None takes a lock.
 const (
-	usableIndex      = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND `
-	hasPrimaryKey    = usableIndex + `indisprimary)`
-	hasVirtualColumn = `EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped)`
+	cAndItsParents = `(SELECT c.oid UNION SELECT pg_partition_ancestors(c.oid))`
+
+	// inPublication is of the publication p.
+	inPublication = `(p.puballtables
+			OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid IN ` + cAndItsParents + `)
+			OR EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace))`
+
+	// Writes fail if FULL has a column that a publication leaves out: by its list of columns, or from PostgreSQL 18 on
+	// because the column is generated.
+	refusesFull = `(` + generatedColumn + `'v') OR EXISTS (
+			SELECT FROM pg_publication p
+			WHERE (p.pubupdate OR p.pubdelete) AND NOT starts_with(p.pubname, 'corral_') AND (
+				EXISTS (SELECT FROM pg_publication_rel
+					WHERE prpubid = p.oid AND prattrs IS NOT NULL AND prrelid IN ` + cAndItsParents + `)
+				OR to_jsonb(p) ->> 'pubgencols' = 'n' AND ` + generatedColumn + `'s') AND ` + inPublication + `)))`
+	generatedColumn = `EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = `
 
 	hasIdentity = `CASE c.relreplident
 			WHEN 'd' THEN ` + hasPrimaryKey + `
 			WHEN 'i' THEN ` + usableIndex + `indisreplident)
-			WHEN 'f' THEN NOT ` + hasVirtualColumn + `
+			WHEN 'f' THEN NOT ` + refusesFull + `
 			ELSE false END`
+	hasPrimaryKey = usableIndex + `indisprimary)`
+	usableIndex   = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND `
 )
 
-// publishedSQL lists the tables of a publication, with their partitions. Unlike pg_publication_tables it takes no locks.
-const publishedSQL = `
-			WITH RECURSIVE published AS (
-				SELECT r.prrelid AS oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname = '%s'
-				UNION
-				SELECT k.oid FROM published JOIN pg_inherits i ON i.inhparent = published.oid
-				JOIN pg_class k ON k.oid = i.inhrelid AND k.relispartition
-			) SELECT oid FROM published`
-
 func triggerBody(name string) (string, error) {
+	listed := `SELECT r.prrelid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+			WHERE p.pubname = '` + name + `' AND r.prrelid IN ` + cAndItsParents
 	var body strings.Builder
 	err := triggerTemplate.Execute(&body, map[string]string{
-		"Name":             name,
-		"Message":          database.DDLMessage,
-		"Published":        fmt.Sprintf(publishedSQL, name),
-		"HasIdentity":      hasIdentity,
-		"HasPrimaryKey":    hasPrimaryKey,
-		"HasVirtualColumn": hasVirtualColumn,
+		"Name":           name,
+		"DDLMessage":     database.DDLMessage,
+		"CatalogMessage": database.CatalogMessage,
+		"Mending":        mending,
+		"Listed":         listed, // the entries of the group's publication by which it has c
+		"HasIdentity":    hasIdentity,
+		"HasPrimaryKey":  hasPrimaryKey,
+		"RefusesFull":    refusesFull,
 	})
 	return "\n" + body.String(), err
 }
@@ -95,16 +107,23 @@ func (s *session) triggerStatements(ctx context.Context) ([]string, error) {
 			"connect as that role, or rename the schema", name, found.owner)
 	}
 
-	onEnd, onDrop := s.db.Triggers()
-	return []string{
-		"DROP EVENT TRIGGER IF EXISTS " + onEnd,
-		"DROP EVENT TRIGGER IF EXISTS " + onDrop,
-		"CREATE SCHEMA IF NOT EXISTS " + name,
-		"CREATE OR REPLACE FUNCTION " + name + ".report_ddl() RETURNS event_trigger LANGUAGE plpgsql\n" +
-			"SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$" + body + "$$",
-		"CREATE EVENT TRIGGER " + onEnd + " ON ddl_command_end EXECUTE FUNCTION " + name + ".report_ddl()",
-		"CREATE EVENT TRIGGER " + onDrop + " ON sql_drop EXECUTE FUNCTION " + name + ".report_ddl()",
-		"ALTER EVENT TRIGGER " + onEnd + " ENABLE ALWAYS", // also under session_replication_role = replica
-		"ALTER EVENT TRIGGER " + onDrop + " ENABLE ALWAYS",
-	}, nil
+	statements := append(s.dropTriggers(),
+		"CREATE SCHEMA IF NOT EXISTS "+name,
+		"CREATE OR REPLACE FUNCTION "+name+".report_ddl() RETURNS event_trigger LANGUAGE plpgsql\n"+
+			"SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$"+body+"$$",
+	)
+	for _, t := range s.db.Triggers() {
+		statements = append(statements,
+			"CREATE EVENT TRIGGER "+t.Name+" ON "+t.Event+" EXECUTE FUNCTION "+name+".report_ddl()",
+			"ALTER EVENT TRIGGER "+t.Name+" ENABLE ALWAYS", // also under session_replication_role = replica
+		)
+	}
+	return statements, nil
+}
+
+func (s *session) dropTriggers() (statements []string) {
+	for _, t := range s.db.Triggers() {
+		statements = append(statements, "DROP EVENT TRIGGER IF EXISTS "+t.Name)
+	}
+	return statements
 }

@@ -45,28 +45,36 @@ func TestDDLTakesTheValuesThatItChanges(t *testing.T) {
 		{"columns that swap names", `alter table orders rename user_id to x; alter table orders rename total to user_id;
 			alter table orders rename x to total`, all(ordersOf(1)), nil},
 		{"and are followed by the new ones", "update orders set user_id = 1", all(ordersOf(1)), nil},
-		{"a new index", "create index on orders (user_id); update orders set user_id = 2 where id = 1", all(ordersOf(2)), nil},
-		{"which makes its column precise", "update orders set user_id = 3 where id = 2", all(ordersOf(3)), all(ordersOf(4))},
+		{"a new index", "create index on orders (user_id); update orders set user_id = 2 where id = 1",
+			all(ordersOf(2)), nil},
+		{"which makes its column precise", "update orders set user_id = 3 where id = 2",
+			all(ordersOf(3)), all(ordersOf(4))},
 		{"a table that takes another's place", "create table postgres.users (id int)", all(user(1)), nil},
 	})
 }
 
 func TestDDLThatChangesNoValueTakesNone(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, shop+`create materialized view totals as select 1 id, sum(total) from orders;
+	w := newWorld(t, shop+partitioned+`create materialized view totals as select 1 id, sum(total) from orders;
 		create unique index on totals (id);`)
-	w.setup()
+	w.setup("users", "orders")
 	n := w.node(nodeOptions{})
 	var changes []change
 	for _, sql := range []string{
-		"create temp table t (id serial primary key, n int default 1); create index on t (n); alter table t drop n; drop table t",
+		"create temp table t (id serial, n int default 1); create index on t (n); alter table t drop n; drop table t",
 		"create temp table users on commit drop as table users",
 		"create temp view v as select 1; drop view v",
 		"refresh materialized view totals",
 		"refresh materialized view concurrently totals",
 		"create table if not exists users (id int); drop table if exists nothing",
-		"create table staging (id serial primary key, body text); create index on staging (body); alter table staging add n int",
+		"create table staging (id serial primary key, body text); alter table staging add n int",
+		"create index concurrently on staging (n)",
+		"drop index staging_n_idx",
 		"drop table staging",
+		"create table events_4 partition of events for values from (30) to (40)",
+		"alter table events detach partition events_1 concurrently",
+		"drop table events_2",
+		"create materialized view m as select 1; drop materialized view m",
 		"comment on table users is 'people'",
 		"vacuum (full, analyze) users",
 		"reindex table users",
@@ -77,7 +85,7 @@ func TestDDLThatChangesNoValueTakesNone(t *testing.T) {
 	w.check(n, changes)
 
 	n.keep(user(1))
-	w.setup()
+	w.setup("users", "orders")
 	n.sync()
 	n.wantKept(user(1))
 }
@@ -146,9 +154,73 @@ func TestAnIndexThatIsBeingBuiltOrDroppedLosesNoChange(t *testing.T) {
 	})
 }
 
+func TestAColumnThatStartsOrStopsBeingIndexedByAnotherWayLosesNoChange(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop)
+	w.setup("orders")
+	first := w.node(nodeOptions{})
+	second := w.node(nodeOptions{})
+
+	if _, err := w.db.Exec(t.Context(), "create unique index concurrently by_total on orders (total)"); err == nil {
+		t.Fatal("the totals were unique")
+	}
+	w.exec("update orders set total = id")
+	w.exec("reindex index concurrently by_total")
+	second.sync()
+	w.check(second, []change{{"a failed index that REINDEX finishes", "update orders set total = 77 where id = 1",
+		all(lookup("orders", "total", 1)), all(lookup("orders", "total", 2))}})
+
+	w.exec("alter table users drop constraint users_pkey cascade")
+	w.ok(first.Close())
+	second.sync()
+	w.check(second, []change{{"a foreign key that goes with another table's key, and then a new leader",
+		"update orders set total = 78 where id = 1", all(ordersOf(2)), nil}})
+}
+
+func TestDDLIsReportedUnderASnapshotFromBeforeItsTableWasPublished(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop)
+	w.setup("users")
+	migration := w.begin("set transaction isolation level repeatable read; select 1")
+	w.setup("orders")
+	n := w.node(nodeOptions{})
+	n.keep(ordersOf(1))
+	_, err := migration.Exec(t.Context(), "alter table orders add note text default 'new'")
+	w.ok(err)
+	w.ok(migration.Commit(t.Context()))
+	n.sync()
+	n.wantRight(ordersOf(1))
+}
+
+func TestPartOfTheLogThatCannotBeReadIsAGap(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+"create table emptied (id int primary key); alter table emptied replica identity full")
+	w.setup()
+	n := w.node(nodeOptions{})
+	n.keep(user(1))
+	w.ok(n.Close())
+
+	// As by pg_restore --clean. Before PostgreSQL 18, the server fails at a row that changed in between.
+	w.exec("drop publication corral_shop")
+	w.exec("update users set name = 'meanwhile'")
+	w.exec("create publication corral_shop for table users, emptied")
+	if w.version() >= 18 {
+		w.setup() // for its option
+	}
+	n = w.node(nodeOptions{})
+	n.wantRight(user(1))
+
+	w.exec("alter table emptied drop id")
+	n.sync()
+	w.check(n, []change{{"a row with no columns, which pglogrepl refuses",
+		"insert into emptied default values; update users set name = 'after'", all(user(1)), nil}})
+}
+
 func TestSyncWaitsForDDLThatANewLeadersCatalogAlreadyShows(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, shop+"create index by_total on orders (total); create table bulk (id int primary key); create role plain login;")
+	w := newWorld(t, shop+`create index by_total on orders (total);
+		create table bulk (id int primary key);
+		create role plain login;`)
 	w.setup()
 	leader := w.node(nodeOptions{})
 	follower := w.node(nodeOptions{url: w.as("plain")}) // which cannot lead

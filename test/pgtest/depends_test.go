@@ -18,7 +18,8 @@ import (
 
 const shop = `
 	create table users (id bigint primary key, email text unique, name text);
-	create table orders (id int primary key, user_id bigint references users on update cascade on delete cascade, total int);
+	create table orders (id int primary key,
+		user_id bigint references users on update cascade on delete cascade, total int);
 	insert into users select i, i || '@example.com', 'user ' || i from generate_series(1, 9) i;
 	insert into orders select i, i % 3 + 1, 100 from generate_series(1, 9) i;`
 
@@ -88,14 +89,16 @@ func TestAValueGoesWhenItsRowsDoAndOnlyThen(t *testing.T) {
 		{"a list that gains a row", "insert into orders values (10, 1, 5)", all(ordersOf(1)), all(ordersOf(2), user(1))},
 		{"a row that moves to another list", "update orders set user_id = 2 where id = 10",
 			all(ordersOf(1), ordersOf(2)), all(ordersOf(3))},
-		{"a row that leaves every list", "update orders set user_id = null where id = 10", all(ordersOf(2)), all(ordersOf(1))},
+		{"a row that leaves every list", "update orders set user_id = null where id = 10",
+			all(ordersOf(2)), all(ordersOf(1))},
 		{"a text that changes", "update users set email = 'né@example.com' where id = 4",
 			all(byEmail("4@example.com"), byEmail("né@example.com")), all(byEmail("5@example.com"))},
 		{"a key that changes and cascades", "update users set id = 20 where id = 2",
 			all(user(2), user(20), ordersOf(2), ordersOf(20)), all(user(1), ordersOf(1))},
 		{"a delete that cascades", "delete from users where id = 20", all(user(20), ordersOf(20)), all(ordersOf(1))},
 		{"a rollback", "begin; update users set name = 'never'; rollback", nil, all(user(1), scan("users"))},
-		{"a savepoint", `begin; update users set name = 'kept' where id = 1; savepoint s; delete from users; rollback to s; commit`,
+		{"a savepoint", `begin; update users set name = 'kept' where id = 1;
+			savepoint s; delete from users; rollback to s; commit`,
 			all(user(1)), all(user(3))},
 		{"a write as a replica", `begin; set local session_replication_role = replica;
 			update users set name = 'copied' where id = 1; commit`, all(user(1)), all(user(3))},
@@ -214,7 +217,9 @@ func TestDependsTakesValuesAsPgxDoes(t *testing.T) {
 
 func TestANameWithoutASchemaStandsForEachSchemasTable(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, shop+`create schema b; create table b.users (like users including all); insert into b.users table users;`)
+	w := newWorld(t, shop+`create schema b;
+		create table b.users (like users including all);
+		insert into b.users table users;`)
 	w.setup()
 	unqualified := query{sql: "select * from b.users where id = 1", reads: []read{rows("USERS", "ID", 1)}}
 	w.check(w.node(nodeOptions{}), []change{{

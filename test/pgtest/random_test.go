@@ -113,7 +113,8 @@ func TestNoReadIsWrongUnderRandomWrites(t *testing.T) {
 			w := newWorld(t, randomSchema)
 			w.storeURL = c.start(t)
 			w.setup()
-			nodes := []*node{w.node(nodeOptions{}), w.node(nodeOptions{nearTTL: time.Hour}), w.node(nodeOptions{nearTTL: time.Hour})}
+			near := nodeOptions{nearTTL: time.Hour}
+			nodes := []*node{w.node(nodeOptions{}), w.node(near), w.node(near)}
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
 			queries := randomQueries()
 

@@ -63,8 +63,9 @@ func TestSetupSkipsAndNamesTheTablesWhoseWritesWouldFail(t *testing.T) {
 	output := w.setup()
 	w.wantWritable()
 	w.wantAnswer(published, "(base) (generated) (generated_full) (keyless_full) (plain) (shared)")
-	w.wantText(output, "Skipped public.keyless: UPDATE and DELETE would fail", "ALTER TABLE public.child REPLICA IDENTITY FULL;",
-		`Skipped public.deferred`, "Skipped public.nothing", "Skipped public.unlogged: it is unlogged", "Skipped public.heir",
+	w.wantText(output, "Skipped public.keyless: UPDATE and DELETE would fail",
+		"ALTER TABLE public.child REPLICA IDENTITY FULL;",
+		"Skipped public.deferred", "Skipped public.nothing", "Skipped public.heir", "public.unlogged: it is unlogged",
 		`public.shared is imprecise by "n", and another publication`, "public.generated is imprecise")
 
 	for table, want := range map[string]string{
@@ -92,9 +93,17 @@ func TestAMigrationCannotMakeAPublishedTablesWritesFail(t *testing.T) {
 		create table keyed (id int primary key) partition by hash (id);
 		create table keyed_0 partition of keyed for values with (modulus 2, remainder 0);
 		create table keyed_1 partition of keyed for values with (modulus 2, remainder 1);
-		reset role;`)
+		create table shared (id int primary key, n int, secret text);
+		create table later (id int primary key, n int unique);
+		create table moved (id int);
+		alter table moved replica identity full;
+		reset role;
+		create publication other for table shared (id, n);`)
 	w.setup()
 	migrations := []string{
+		"alter table shared drop constraint shared_pkey; alter table shared add primary key (id, n)",
+		"reset role; create publication by_columns for table later (id)",
+		"create table above (id int) partition by list (id); alter table above attach partition moved default",
 		"alter table a drop constraint a_pkey",
 		"alter table a replica identity nothing",
 		"drop index b_id",
@@ -102,19 +111,55 @@ func TestAMigrationCannotMakeAPublishedTablesWritesFail(t *testing.T) {
 		"create table parent_3 (id int); alter table parent attach partition parent_3 for values in (3)",
 		"alter table keyed drop constraint keyed_pkey",
 	}
-	want := "(a) (b) (c) (keyed_0) (keyed_1) (parent_1) (parent_2) (parent_3)"
+	want := "(a) (b) (c) (keyed_0) (keyed_1) (later) (moved) (parent_1) (parent_2) (parent_3)"
 	if w.version() >= 18 {
 		migrations = append(migrations,
 			"alter table c add stored int generated always as (id) stored",
 			"alter table c add v int generated always as (id) virtual",
-			"alter table keyed add v int generated always as (id) virtual")
-		want = strings.Replace(want, "(keyed_0) (keyed_1) ", "", 1)
+			"alter table keyed add v int generated always as (id) virtual",
+			"alter table above add v int generated always as (id) virtual",
+			"alter table later drop n; reset role; drop publication by_columns; alter table later replica identity full",
+			"reset role; create publication plain for table later; alter table later add s int generated always as (id) stored")
+		want = strings.Replace(want, "(keyed_0) (keyed_1) (later) (moved)", "(later)", 1)
 	}
 	for _, sql := range migrations {
 		w.exec("set local role owner;" + sql)
 		w.wantWritable()
 	}
 	w.wantAnswer(published, want)
+}
+
+func TestAMigrationSucceedsWhereTheTriggerCannotSetAnIdentity(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+partitioned+`create role dba login superuser;
+		create table log (id int, user_id bigint) partition by list (id);`)
+	_, err := w.admin(admin.Setup, admin.Options{URL: w.as("dba"), Apply: true})
+	w.ok(err)
+
+	// A table with checks pending cannot be altered.
+	w.exec(`create table log_1 (id int, user_id bigint references users deferrable initially deferred);
+		insert into log_1 values (1, 1);
+		alter table log attach partition log_1 for values in (1)`)
+	w.exec("alter role dba nosuperuser")
+	w.exec("create table events_4 partition of events for values from (30) to (40)")
+	w.wantWritable()
+	w.wantAnswer(published, "(events_1) (events_2) (events_3) (events_4) (orders) (users)")
+}
+
+func TestADatabaseThatIsNotUTF8IsFollowedWhateverTheURLAsksFor(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	w.exec("create database old encoding 'WIN1252' locale 'C' template template0")
+	const forAPooler = "&default_query_exec_mode=simple_protocol&statement_cache_capacity=0"
+	w.connect(strings.Replace(w.url, "/postgres?", "/old?", 1) + "&client_encoding=UTF8" + forAPooler)
+	w.exec(`create table café (id int primary key, clé int unique, name text unique)`)
+	w.setup()
+	w.check(w.node(nodeOptions{}), []change{
+		{"names and texts", "insert into café values (1, 1, 'é')",
+			all(lookup("café", "clé", 1), lookup("café", "name", "é")), all(lookup("café", "id", 2))},
+		{"a byte that is no character", `insert into café values (3, 3, convert_from('\x81', 'WIN1252'));
+			update café set clé = 4 where id = 1`, all(lookup("café", "id", 1)), all(lookup("café", "id", 2))},
+	})
 }
 
 func TestSetupMakesTablesPreciseWhereThatIsCheapAndOtherwiseSaysHow(t *testing.T) {
@@ -130,7 +175,7 @@ func TestSetupMakesTablesPreciseWhereThatIsCheapAndOtherwiseSaysHow(t *testing.T
 	status, err := w.admin(admin.Status, admin.Options{})
 	w.ok(err)
 	w.wantText(status, "followed by   nobody", "4 of 4 are followed", "imprecise     public.posts")
-	_, advice, _ := strings.Cut(status, "To mend that:\n")
+	_, advice, _ := strings.Cut(status, "drop the index):\n")
 	for statement := range strings.Lines(advice) {
 		w.exec(statement)
 	}
@@ -280,8 +325,12 @@ func TestGroupsAndDatabasesAreIndependent(t *testing.T) {
 // wantCause waits until the node's log, its Stats and its Sync all have the parts.
 func (n *node) wantCause(parts ...string) {
 	n.w.Helper()
-	testserver.Await(n.w, "Stats to say "+parts[0], func() bool { return strings.Contains(fmt.Sprint(n.Stats().Err), parts[0]) })
-	n.w.wantText(fmt.Sprint(n.Stats().Err), parts...)
+	var cause string
+	testserver.Await(n.w, "Stats to say "+parts[0], func() bool {
+		cause = fmt.Sprint(n.Stats().Err)
+		return strings.Contains(cause, parts[0])
+	})
+	n.w.wantText(cause, parts...)
 	n.awaitLog("cannot follow the database")
 
 	ctx, cancel := context.WithTimeout(n.w.Context(), 100*time.Millisecond)
@@ -358,7 +407,9 @@ func TestAFeedWarnsOfASlotWithNoLimitAndFollowsIt(t *testing.T) {
 	limit := func(size string) {
 		w.exec("alter system set max_slot_wal_keep_size = '" + size + "'")
 		w.exec("select pg_reload_conf()")
-		testserver.Await(t, "the setting", func() bool { return w.text("select current_setting('max_slot_wal_keep_size')") == "("+size+")" })
+		testserver.Await(t, "the setting", func() bool {
+			return w.text("select current_setting('max_slot_wal_keep_size')") == "("+size+")"
+		})
 	}
 	limit("1GB")
 	w.setup()

@@ -21,7 +21,9 @@ func TestAHugeTransactionTakesBoundedMemory(t *testing.T) {
 	w.setup()
 	n := w.node(nodeOptions{})
 	ofKind := func(kind int) query {
-		return query{sql: "select count(*) from big where kind = $1", args: []any{kind}, reads: []read{rows("big", "kind", kind)}}
+		q := lookup("big", "kind", kind)
+		q.sql = "select count(*) from big where kind = $1"
+		return q
 	}
 	n.keep(lookup("big", "id", count), ofKind(1), ofKind(2), user(1))
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -49,14 +50,17 @@ func Open(connString, group string) (*DB, error) {
 	config.HealthCheckPeriod = maxIdle
 
 	conn := config.ConnConfig
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement // whatever the URL has for the sake of a pooler
+	conn.StatementCacheCapacity = 32
 	conn.ValidateConnect = refuseStandby
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = Timeout
 	}
 	conn.RuntimeParams["application_name"] = "corral " + protocol.Process()
-	conn.RuntimeParams["client_encoding"] = "SQL_ASCII" // converts nothing, so no row can fail to convert and stop the feed
-	conn.RuntimeParams["synchronous_commit"] = "local"  // a mark need not wait for standbys
-	conn.RuntimeParams["jit"] = "off"                   // compiling a query of the catalog takes longer than running it
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	conn.RuntimeParams["search_path"] = "pg_catalog"   // so that no user's function is taken for one of those
+	conn.RuntimeParams["synchronous_commit"] = "local" // a mark need not wait for standbys
+	conn.RuntimeParams["jit"] = "off"                  // compiling a query of the catalog takes longer than running it
 
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
@@ -70,19 +74,24 @@ func parse(connString string) (*pgxpool.Config, error) {
 	if connString == "" {
 		return nil, errors.New("the URL is required")
 	}
-	if strings.Contains(connString, "://") && !isURL(connString) {
+	if !isURL(connString) && !keywordsAndValues.MatchString(connString) {
 		return nil, errors.New("the URL is not like postgres://user:password@host:5432/database, " +
-			"with its password escaped and any other @ as %40")
+			"with its password escaped and any other @ as %40; nor is it a list of keyword=value")
 	}
 	config, err := pgxpool.ParseConfig(connString)
 	if bad, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		bad.ConnString = "the URL"
 	}
-	if err != nil && strings.Contains(err.Error(), "keyword/value") {
-		return nil, errors.New("the URL neither starts with postgres:// nor is a list of keyword=value")
-	}
 	return config, err
 }
+
+// keywordsAndValues is stricter than pgx, which would take a URL with no scheme for a keyword and send it to a server.
+var keywordsAndValues = regexp.MustCompile(`^\s*([\w.]+\s*=\s*(` + quoted + `|` + unquoted + `|$)(\s+|$))+$`)
+
+const (
+	quoted   = `'(\\.|[^'\\])*'`
+	unquoted = `(\\.|[^\s'\\])(\\.|[^\s\\])*`
+)
 
 // isURL refuses a password with an unescaped / or ?, part of which would be taken for the host and so be logged.
 func isURL(text string) bool {
@@ -90,7 +99,7 @@ func isURL(text string) bool {
 	if err != nil {
 		return false
 	}
-	isPostgres := u.Scheme == "postgres" || u.Scheme == "postgresql"
+	isPostgres := strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
 	return isPostgres && !strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@")
 }
 
@@ -117,13 +126,30 @@ func nameOf(group string) string {
 	return fmt.Sprintf("corral_%.*s__%x", maxGroupInName, plain, hash[:6])
 }
 
-// Triggers returns the names of the event triggers for the end of a command, and for what it drops.
-func (db *DB) Triggers() (onEnd, onDrop string) { return db.Name + "_end", db.Name + "_drop" }
+// A Trigger is an event trigger.
+type Trigger struct{ Name, Event string }
+
+// Triggers returns those that report DDL to the feed.
+func (db *DB) Triggers() []Trigger {
+	return []Trigger{
+		{db.Name + "_pre", "ddl_command_start WHEN TAG IN ('CREATE INDEX')"},
+		{db.Name + "_end", "ddl_command_end"},
+		{db.Name + "_drop", "sql_drop"},
+	}
+}
+
+func (db *DB) triggerNames() (names []string) {
+	for _, t := range db.Triggers() {
+		names = append(names, t.Name)
+	}
+	return names
+}
 
 // ConnectToReplicate opens a replication connection, which the server closes if it hears nothing for timeout.
 func (db *DB) ConnectToReplicate(ctx context.Context, timeout time.Duration) (*pgconn.PgConn, error) {
 	config := db.Config().ConnConfig.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
+	config.RuntimeParams["client_encoding"] = "SQL_ASCII" // converts nothing, so no row can fail to convert
 	config.RuntimeParams["wal_sender_timeout"] = fmt.Sprint(timeout.Milliseconds())
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err != nil {

@@ -12,16 +12,17 @@ import (
 
 // The contents of the feed's messages in the log.
 const (
-	SyncMessage = "sync" // somebody is waiting for the feed to get here
-	DDLMessage  = "ddl"  // from the event triggers
+	SyncMessage    = "sync"    // somebody is waiting for the feed to get here
+	DDLMessage     = "ddl"     // the schema has changed
+	CatalogMessage = "catalog" // it has changed in a way that takes no value, but that the leader must know
 )
 
 // The feed is sent only what has been flushed, so a message is committed if anything has not. An idle server gets none,
 // and stays idle.
 const markSQL = `
 select ` + epochSQL + `,
-	case when $4::text = '' and inserted <= pg_current_wal_flush_lsn() then inserted
-	else pg_logical_emit_message(true, $1::name::text, $4::text) end::text
+	case when $3::text = '' and inserted <= pg_current_wal_flush_lsn() then inserted
+	else pg_logical_emit_message(true, $1::name::text, $3::text) end::text
 from pg_current_wal_insert_lsn() inserted`
 
 // Mark is for the leader.
@@ -37,8 +38,7 @@ func (db *DB) mark(ctx context.Context, message string) (record.Position, error)
 	defer cancel()
 	var epoch string
 	var lsn pglogrepl.LSN
-	onEnd, onDrop := db.Triggers()
-	err := db.QueryRow(ctx, markSQL, db.Name, onEnd, onDrop, message).Scan(&epoch, &lsn)
+	err := db.QueryRow(ctx, markSQL, db.Name, db.triggerNames(), message).Scan(&epoch, &lsn)
 	if err != nil {
 		return record.Position{}, withCure(err, db.Config().ConnConfig.User)
 	}

@@ -38,11 +38,14 @@ func IsBadData(err error) bool { return strings.HasPrefix(Code(err), "22") }
 // withCure is for the error of a new connection, or of its first query.
 func withCure(err error, user string) error {
 	code := Code(err)
+	text := err.Error()
+	isAboutReplication := strings.Contains(text, "walsender") || strings.Contains(text, "WAL sender")
 	switch {
-	case code == duplicateStatement, code == unknownStatement, strings.Contains(err.Error(), "startup parameter"):
+	case code == duplicateStatement, code == unknownStatement, strings.Contains(text, "startup parameter"):
 		return fmt.Errorf("%w: %w", errPooler, err)
-	case code == InsufficientPrivilege && (strings.Contains(err.Error(), "walsender") || strings.Contains(err.Error(), "WAL sender")):
-		return fmt.Errorf("the role may not replicate; run ALTER ROLE %s REPLICATION: %w", pgx.Identifier{user}.Sanitize(), err)
+	case code == InsufficientPrivilege && isAboutReplication:
+		role := pgx.Identifier{user}.Sanitize()
+		return fmt.Errorf("the role may not replicate; run ALTER ROLE %s REPLICATION: %w", role, err)
 	}
 	return err
 }

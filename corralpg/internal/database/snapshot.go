@@ -23,8 +23,8 @@ func (db *DB) Snapshot(ctx context.Context) (Snapshot, error) {
 	return s, err
 }
 
-// Shows reports whether readers could see a committed transaction. The log has only the low 32 bits of its id, and no
-// id in it is as much as 2³¹ old.
+// Shows reports whether readers could see a committed transaction. The log has only the low 32 bits of its id,
+// which must be within 2³¹ of the snapshot's.
 func (s Snapshot) Shows(xid uint32) bool {
 	age := int64(int32(uint32(s.next) - xid))
 	_, isRunning := slices.BinarySearch(s.running, s.next-age)

@@ -47,13 +47,15 @@ type Slot struct {
 //   - The server's start, for a failover or a restore.
 //   - The reset of its statistics, for a crash, which can undo commits that loaders have read.
 //   - The versions of the publication and of the event triggers. No trigger reports that it was disabled for a while.
-//   - The partitions that are being detached concurrently, whose rows are gone before that command ends.
+//   - The published partitions that are being detached concurrently, whose rows are gone before that command ends.
 const epochSQL = `concat_ws(' ',
 	extract(epoch from pg_postmaster_start_time()),
 	(select extract(epoch from stats_reset) from pg_stat_archiver),
 	(select oid || ':' || xmin from pg_publication where pubname = $1::name),
-	(select string_agg(xmin::text, ',' order by oid) from pg_event_trigger where evtname in ($2::name, $3::name)),
-	(select string_agg(inhrelid::text, ',' order by inhrelid) from pg_inherits where inhdetachpending))`
+	(select string_agg(xmin::text, ',' order by oid) from pg_event_trigger where evtname = any ($2::name[])),
+	(select string_agg(inhrelid::text, ',' order by inhrelid) from pg_inherits where inhdetachpending and exists (
+		select from pg_publication_rel r join pg_publication p on p.oid = r.prpubid
+		where p.pubname = $1::name and r.prrelid in (select pg_partition_ancestors(inhparent)))))`
 
 func epochOf(text string) uint64 {
 	if mutant.Without(mutant.Epochs) {
@@ -74,7 +76,8 @@ select ` + epochSQL + `,
 	p.oid is not null,
 	coalesce(p.pubinsert and p.pubupdate and p.pubdelete and p.pubtruncate and not p.pubviaroot
 		and to_jsonb(p) ->> 'pubgencols' is distinct from 'n', false),
-	(select count(*) = 2 from pg_event_trigger where evtname in ($2::name, $3::name) and evtenabled = 'A'),
+	(select count(*) = cardinality($2::name[]) from pg_event_trigger
+		where evtname = any ($2::name[]) and evtenabled = 'A'),
 	wanted.name,
 	s.slot_name is not null,
 	coalesce(s.wal_status = 'lost', false),
@@ -93,8 +96,7 @@ func (db *DB) State(ctx context.Context) (*State, error) {
 	defer cancel()
 	s := &State{db: db}
 	var epoch string
-	onEnd, onDrop := db.Triggers()
-	err := db.QueryRow(ctx, stateSQL, db.Name, onEnd, onDrop).Scan(
+	err := db.QueryRow(ctx, stateSQL, db.Name, db.triggerNames()).Scan(
 		&epoch, &s.Version, &s.WALLevel, &s.StandbyNames, &s.MaxRetainedWAL, &s.FreeSlots,
 		&s.HasPublication, &s.PublishesAll, &s.HasTriggers,
 		&s.Slot.Name, &s.Slot.Exists, &s.Slot.Lost, &s.Slot.PID, &s.Slot.Follower,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -14,6 +15,9 @@ import (
 
 	"github.com/corral/corral/corralpg/internal/database"
 )
+
+// ErrUnreadable says that the slot is at something which would fail again, as where its publication did not exist.
+var ErrUnreadable = errors.New("part of the log cannot be read")
 
 // A Conn holds the slot. One goroutine may call Next while another calls Confirm.
 type Conn struct {
@@ -63,13 +67,35 @@ func (c *Conn) Next() (_ pglogrepl.Message, sent pglogrepl.LSN, _ error) {
 		}
 		switch received := received.(type) {
 		case *pgproto3.CopyData:
-			return parse(received.Data)
+			message, sent, err := parse(received.Data)
+			if err != nil {
+				return nil, 0, fmt.Errorf("%w: %w", ErrUnreadable, err)
+			}
+			return message, sent, nil
 		case *pgproto3.ErrorResponse:
-			return nil, 0, fmt.Errorf("reading the slot: %w", pgconn.ErrorResponseToPgError(received))
+			return nil, 0, errorOf(received)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			return nil, 0, errors.New("PostgreSQL is shutting down")
 		}
 	}
+}
+
+func errorOf(response *pgproto3.ErrorResponse) error {
+	err := pgconn.ErrorResponseToPgError(response)
+	isCancelled := strings.HasPrefix(err.Code, "57") // "operator intervention"
+	if err.SeverityUnlocalized == "ERROR" && !isCancelled {
+		return fmt.Errorf("%w: %w", ErrUnreadable, err)
+	}
+	return fmt.Errorf("reading the slot: %w", err)
+}
+
+// Failure returns why the server has stopped sending. It takes the place of Next.
+func (c *Conn) Failure() error {
+	err := c.conn.Conn().SetReadDeadline(time.Now().Add(time.Second))
+	for err == nil {
+		_, _, err = c.Next()
+	}
+	return err
 }
 
 func parse(data []byte) (_ pglogrepl.Message, sent pglogrepl.LSN, _ error) {

@@ -20,8 +20,10 @@ type Transaction struct {
 	End     pglogrepl.LSN
 	Changes *changeset.Set
 	Rows    uint64
-	HasDDL  bool
-	HasSync bool
+
+	IsGap        bool // it may have changed any value, as DDL may
+	NeedsCatalog bool // the catalog must be read again before the next one
+	HasSync      bool
 }
 
 // A Decoder puts a slot's messages together into transactions.
@@ -35,7 +37,7 @@ type Decoder struct {
 // A relation is a table or a partition as the log describes it, which may be as it was some time ago.
 type relation struct {
 	logged  *pglogrepl.RelationMessage
-	table   *catalog.Table // nil if it has been dropped since, and then that DDL is yet to come
+	table   *catalog.Table // nil if the catalog lacks it, as when it has been dropped since
 	columns []column
 }
 
@@ -112,6 +114,8 @@ func (d *Decoder) change(oid uint32, addColumn func(column)) {
 	d.open.Rows++
 	r := d.relations[oid]
 	if r.table == nil {
+		d.open.IsGap = true
+		d.open.NeedsCatalog = true
 		return
 	}
 	d.open.Changes.AddTable(r.table)
@@ -174,6 +178,9 @@ func (d *Decoder) note(m *pglogrepl.LogicalDecodingMessage) {
 	case database.SyncMessage:
 		d.open.HasSync = true
 	case database.DDLMessage:
-		d.open.HasDDL = !mutant.Without(mutant.SchemaChanges)
+		d.open.IsGap = !mutant.Without(mutant.SchemaChanges)
+		d.open.NeedsCatalog = true
+	case database.CatalogMessage:
+		d.open.NeedsCatalog = true
 	}
 }
