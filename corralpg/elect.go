@@ -143,6 +143,11 @@ func (f *Feed) skipBacklog(found *database.State) error {
 	if found.Slot.Lost || found.Slot.Behind <= limit {
 		return nil
 	}
+	if err := f.skip(found.Slot); err != nil {
+		return err
+	}
+	// One skip frees the log only up to about where the slot was before it. By the next, the slot would hold twice the
+	// limit, which is all that it may. A second one frees the rest.
 	return f.skip(found.Slot)
 }
 
