@@ -66,6 +66,8 @@ type Feed struct {
 	running sync.WaitGroup
 
 	state state
+
+	lastTerm uint64 // this process's as the leader; for elect's goroutine alone
 }
 
 // New returns a feed, which connects in the background and goes on trying. It does no I/O. Make it before the group's

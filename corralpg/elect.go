@@ -30,13 +30,12 @@ var errStoreDown = errors.New("this process cannot reach the group's store")
 // elect tries for the lead whenever there may be no leader.
 func (f *Feed) elect() {
 	longest := f.heartbeat() / 5
-	led := false // if so, the last word is this process's own, and says nothing of who leads now
 	for {
 		// At random, so that most of a fleet hears of the winner before it would connect.
 		if !sleep(f.ctx, longest/10+random.N(longest)) {
 			return
 		}
-		if !led && f.hearsLeader() {
+		if f.hearsLeader() {
 			f.state.noteOtherLeader()
 			for f.hearsLeader() && sleep(f.ctx, f.heartbeat()/5) {
 				continue
@@ -45,8 +44,7 @@ func (f *Feed) elect() {
 			continue
 		}
 
-		var err error
-		led, err = f.tryToLead()
+		led, err := f.tryToLead()
 		if f.ctx.Err() != nil {
 			return
 		}
@@ -61,9 +59,10 @@ func (f *Feed) elect() {
 	}
 }
 
+// hearsLeader leaves out the process's own last word, which stays if it could not resign.
 func (f *Feed) hearsLeader() bool {
 	progress, lag := f.core.Progress()
-	return progress.Leader != "" && lag < f.silence()
+	return progress.Leader != "" && progress.Term != f.lastTerm && lag < f.silence()
 }
 
 func (f *Feed) report(err error) {

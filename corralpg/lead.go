@@ -31,8 +31,11 @@ type term struct {
 	*Feed
 	conn    *stream.Conn
 	epoch   uint64
-	leader  *protocol.Leader // for publish alone
 	backlog *backlog
+
+	// For publish alone.
+	leader    *protocol.Leader
+	openAtGap []uint32 // see firstgap.go
 
 	published atomic.Uint64 // the position of the progress in the store
 }
@@ -81,6 +84,8 @@ func (f *Feed) beginTerm(conn *stream.Conn) (*term, error) {
 	if err != nil {
 		return nil, fmt.Errorf("writing to the group's store: %w", err)
 	}
+	progress, _ := f.core.Progress()
+	f.lastTerm = progress.Term
 	if err := found.UnboundedWAL(); err != nil { // to refuse would fill the disk for certain
 		f.trouble.Trouble("corralpg: the slot has no limit", "error", err)
 	}

@@ -49,27 +49,16 @@ func (t *term) publish(ctx context.Context) error {
 	}
 }
 
-// publishFirstGap is for commits that the slot will not send. Their ids are unknown, so it waits for the standbys
-// in place of awaitVisible.
-func (t *term) publishFirstGap(ctx context.Context) error {
-	if !mutant.Without(mutant.StandbysAtGap) {
-		if err := t.db.AwaitStandbys(ctx); err != nil {
-			return fmt.Errorf("waiting for the synchronous standbys: %w", err)
-		}
-	}
-	if err := t.send(ctx, protocol.Changes{Gap: true, End: t.positionOf(t.publishedLSN())}); err != nil {
-		return err
-	}
-	t.noteGap("changes may have been missed, as at the first start, or after a restart of the database or the store")
-	return nil
-}
-
 func (t *term) publishBatch(ctx context.Context, b batch) error {
 	if err := t.awaitVisible(ctx, b.xids...); err != nil {
 		return err
 	}
-	c := protocol.Changes{Gap: b.isGap, End: t.positionOf(t.publishedLSN())}
-	if !b.isGap {
+	someEnded, err := t.forgetEnded(ctx)
+	if err != nil {
+		return err
+	}
+	c := protocol.Changes{Gap: b.isGap || someEnded, End: t.positionOf(t.publishedLSN())}
+	if !c.Gap {
 		c.Sources = b.changes.Sources()
 	}
 	for len(c.Sources) > maxSourcesInNotice {
@@ -93,6 +82,8 @@ func (t *term) publishBatch(ctx context.Context, b batch) error {
 	})
 	if b.isGap {
 		t.noteGap("DDL")
+	} else if someEnded {
+		t.noteGap("a transaction has ended that was open when changes may have been missed")
 	}
 	return nil
 }

@@ -53,6 +53,7 @@ const (
 const (
 	VisibleFirst     Safeguard = "visible-first"      // a commit is published only once readers can see it
 	StandbysAtGap    Safeguard = "standbys-at-gap"    // so is a gap, for the commits that it stands for
+	OpenAtGap        Safeguard = "open-at-gap"        // a transaction that was open at a gap may be one of those
 	UnknownOldValues Safeguard = "unknown-old-values" // a column whose old value is not logged gets its wildcard
 	Truncation       Safeguard = "truncation"         // TRUNCATE changes every row
 	SchemaChanges    Safeguard = "schema-changes"     // DDL is a gap

@@ -152,3 +152,28 @@ func testFailover(w *world, standby *testserver.PostgresServer, redirect func())
 	f.stop()
 	f.wantLoads(f.wantGaps(1, 1) + loadsPerRestart)
 }
+
+func TestASkippedCommitWhoseBackendStallsIsNotLost(t *testing.T) {
+	t.Parallel()
+	w, standby := newWorldWithStandby(t)
+	release := w.holdCommit(standby, rowA, func() error {
+		_, err := w.db.Exec(t.Context(), "update counters set version = 1 where id = $1", rowA)
+		return err
+	})
+	backend := w.process("wait_event = 'SyncRep'")
+	w.ok(backend.Signal(syscall.SIGSTOP))
+	defer backend.Signal(syscall.SIGCONT)
+	w.exec("select pg_replication_slot_advance(slot_name, pg_current_wal_flush_lsn()) from pg_replication_slots")
+	standby.SQL("select pg_wal_replay_resume()")
+
+	n := w.node(nodeOptions{})
+	q := lookup("counters", "id", rowA)
+	n.keep(q)
+	w.ok(backend.Signal(syscall.SIGCONT))
+	release()
+	n.sync()
+	n.keep(q)
+	if gaps := n.Stats().Gaps; gaps > 2 {
+		t.Errorf("%d gaps, want the first and one more", gaps)
+	}
+}

@@ -71,10 +71,10 @@ func TestAGapIsPublishedOnlyOnceReadersSeeItsCommits(t *testing.T) {
 	})
 	q := lookup("counters", "id", rowA)
 	n.get(q)
+	w.ok(n.Close())
 	release()
 
-	n.sync()
-	n.keep(q)
+	w.node(nodeOptions{}).keep(q)
 }
 
 func (w *world) flushedLSN() (lsn string) {

@@ -23,8 +23,21 @@ func (db *DB) Snapshot(ctx context.Context) (Snapshot, error) {
 	return s, err
 }
 
-// Shows reports whether readers could see a committed transaction. The log has only the low 32 bits of its id,
-// which must be within 2³¹ of the snapshot's.
+// OpenTransactions returns the ids of those that may be writing to this database, and that began before the last one
+// which has ended.
+func (db *DB) OpenTransactions(ctx context.Context) ([]uint32, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	const sql = `
+		select array(select id::xid::text::bigint from pg_snapshot_xip(pg_current_snapshot()) id
+			where not exists (select from pg_stat_activity where backend_xid = id::xid and datname <> current_database()))`
+	var xids []uint32
+	err := db.QueryRow(ctx, sql).Scan(&xids)
+	return xids, err
+}
+
+// Shows reports whether a transaction had ended, so that readers could see its commit. The log has only the low 32 bits
+// of its id, which must be within 2³¹ of the snapshot's.
 func (s Snapshot) Shows(xid uint32) bool {
 	age := int64(int32(uint32(s.next) - xid))
 	_, isRunning := slices.BinarySearch(s.running, s.next-age)
