@@ -44,7 +44,8 @@ type FeedStats struct {
 	// New.
 	Lag time.Duration
 
-	// Err is why this process could neither lead nor hear from a leader, when it last tried; or nil.
+	// Err is why this process can neither lead nor rely on another leader, or why it could not connect to find out; or
+	// nil.
 	Err error
 
 	// RetainedWAL is how many bytes of the database's log the slot holds back, and MaxRetainedWAL how many it may before

@@ -1,6 +1,7 @@
 package corralpg
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -37,6 +38,7 @@ type batch struct {
 	changes *changeset.Set
 	xids    []uint32 // of the transactions that made them
 	rows    uint64
+	command string // as in stream.Transaction
 	isGap   bool
 
 	end  pglogrepl.LSN // or 0 if the progress is to stay
@@ -68,6 +70,7 @@ func (b *backlog) add(ctx context.Context, t *stream.Transaction) error {
 		b.next.changes.Add(t.Changes)
 		b.next.rows += t.Rows
 		b.next.isGap = b.next.isGap || t.IsGap
+		b.next.command = cmp.Or(b.next.command, t.Command)
 		b.isAwaited = b.isAwaited || t.HasSync
 		b.read = max(b.read, t.End)
 	})

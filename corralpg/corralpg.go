@@ -67,7 +67,9 @@ type Feed struct {
 
 	state state
 
-	lastTerm uint64 // this process's as the leader; for elect's goroutine alone
+	// For elect's goroutine alone.
+	lastTerm     uint64 // this process's as the leader
+	checkedEpoch uint64 // see epochcheck.go
 }
 
 // New returns a feed, which connects in the background and goes on trying. It does no I/O. Make it before the group's

@@ -38,6 +38,9 @@ var errManyGaps = errors.New("the feed has one gap after another")
 // table that is not published, the value goes on any change, and is fresh for MaxLag at most. The log says why.
 func (f *Feed) Depends(ctx context.Context, table, column string, values ...any) {
 	if !f.core.Follows(ctx) {
+		if cache, ok := f.core.LoaderOutside(ctx); ok {
+			f.once.warn("corralpg: Depends does nothing for a cache outside the feed's group", table, "the cache is "+cache)
+		}
 		return
 	}
 	d := dependency{table: table, column: column, values: flatten(values)}
@@ -91,10 +94,10 @@ func (f *Feed) finishDepending(ctx context.Context, d dependency, unfollowed boo
 	case unfollowed:
 		f.core.Depend(ctx, engine.FeedRead{Unfollowed: true})
 		f.countUnfollowed()
-		const message = "corralpg: cannot follow a table, so values go on any change and are fresh for MaxLag at most"
+		const message = "corralpg: cannot follow a table, so its values are fresh for MaxLag at most"
 		f.once.warn(message, d.table, why)
 	case why != "":
-		f.once.warn("corralpg: values depend on a whole table, and not on some of its rows", d.table, why)
+		f.once.warn("corralpg: values go on changes to more rows than they read", d.table, why)
 	}
 }
 
@@ -108,6 +111,9 @@ func (d dependency) readOf(tables []*catalog.Table) (read engine.FeedRead, why s
 	read.ByKey = map[string][]record.SourceName{}
 	for _, t := range tables {
 		column, byKey, whyNot := d.rowsOf(t)
+		if column != nil && !column.HasOldValues {
+			why = column.Name + ": any UPDATE or DELETE takes them, as it is not in the replica identity; see corral pg status"
+		}
 		if column == nil {
 			read.Sources = append(read.Sources, t.Source())
 			why = whyNot

@@ -1,6 +1,7 @@
 package corralpg
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,9 +36,9 @@ func (f *Feed) elect() {
 		if !sleep(f.ctx, longest/10+random.N(longest)) {
 			return
 		}
-		if f.hearsLeader() {
+		if f.isLedByOther() {
 			f.state.noteOtherLeader()
-			for f.hearsLeader() && sleep(f.ctx, f.heartbeat()/5) {
+			for f.isLedByOther() && sleep(f.ctx, f.heartbeat()/5) {
 				continue
 			}
 			longest = f.heartbeat()
@@ -59,6 +60,8 @@ func (f *Feed) elect() {
 	}
 }
 
+func (f *Feed) isLedByOther() bool { return f.hearsLeader() && f.hasCheckedEpoch() }
+
 // hearsLeader leaves out the process's own last word, which stays if it could not resign.
 func (f *Feed) hearsLeader() bool {
 	progress, lag := f.core.Progress()
@@ -78,9 +81,17 @@ func (f *Feed) report(err error) {
 
 // tryToLead returns when the process has failed to get the lead, or has lost it. led says that it was doing well.
 func (f *Feed) tryToLead() (led bool, _ error) {
+	progress, _ := f.core.Progress()
 	found, err := f.db.State(f.ctx)
 	if err != nil {
 		return false, err
+	}
+	otherDatabase := f.checkEpoch(progress, found)
+	if f.isLedByOther() {
+		return false, nil
+	}
+	if otherDatabase != nil {
+		f.trouble.Trouble("corralpg: the group's leader is not to be trusted", "error", otherDatabase)
 	}
 	f.state.noteSlot(found)
 	if found.Slot.PID != 0 {
@@ -90,7 +101,7 @@ func (f *Feed) tryToLead() (led bool, _ error) {
 		return false, err
 	}
 	if err := whyNotFollow(found); err != nil {
-		return false, err
+		return false, cmp.Or(otherDatabase, err)
 	}
 	if f.core.StoreDown() {
 		return false, errStoreDown

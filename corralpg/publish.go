@@ -1,6 +1,7 @@
 package corralpg
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func (t *term) publishBatch(ctx context.Context, b batch) error {
 		s.Wildcards += b.changes.Overflows
 	})
 	if b.isGap {
-		t.noteGap("DDL")
+		t.noteGap(fmt.Sprintf("%.64s", cmp.Or(b.command, "DDL")))
 	} else if someEnded {
 		t.noteGap("a transaction has ended that was open when changes may have been missed")
 	}

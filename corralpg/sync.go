@@ -20,7 +20,8 @@ import (
 const syncRetry = 250 * time.Millisecond
 
 // Sync returns nil once no read in this process can get a value from before the commits that preceded the call. Call it
-// after a commit, to read your own write. Other processes follow as they do a Delete.
+// after a commit, to read your own write. Other processes follow as they do a Delete. It does not cover a change to
+// something that the feed cannot follow.
 //
 // While the feed is down it waits, until ctx ends; so give ctx a deadline. The error then says what is wrong, if that
 // is known. Your commit stands all the same, and is served after MaxLag at most. After Close it returns

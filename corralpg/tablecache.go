@@ -20,6 +20,9 @@ const (
 
 	// lookupRetry is the pause after a failure.
 	lookupRetry = 250 * time.Millisecond
+
+	// failureLife is how long a failure says something of the next lookup. While loaders ask, another comes sooner.
+	failureLife = 2 * database.Timeout
 )
 
 var errSlowCatalog = errors.New("the catalog did not answer in time")
@@ -31,9 +34,10 @@ type tableCache struct {
 	db    *database.DB
 	queue chan *lookup
 
-	mu      sync.Mutex
-	lookups map[string]*lookup // the latest of each name, unless it failed
-	failing error
+	mu       sync.Mutex
+	lookups  map[string]*lookup // the latest of each name, unless it failed
+	failing  error
+	failedAt time.Time
 }
 
 // A lookup holds for the generation that it began in.
@@ -89,7 +93,7 @@ func (c *tableCache) get(ctx context.Context, name string, generation engine.Gen
 	if l.isDone() {
 		return l, l.err
 	}
-	c.failing = errSlowCatalog
+	c.setFailing(errSlowCatalog)
 	return nil, errSlowCatalog
 }
 
@@ -112,6 +116,9 @@ func (c *tableCache) start(name string, generation engine.Generation) (*lookup, 
 	}
 	if l.isDone() {
 		return l, nil
+	}
+	if time.Since(c.failedAt) > failureLife && !errors.Is(c.failing, engine.ErrClosed) {
+		c.failing = nil
 	}
 	return l, c.failing
 }
@@ -137,7 +144,7 @@ func (c *tableCache) look(ctx context.Context, l *lookup) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.failing = l.err
+	c.setFailing(l.err)
 	if l.err != nil && c.lookups[l.name] == l {
 		delete(c.lookups, l.name)
 	}
@@ -148,5 +155,11 @@ func (c *tableCache) look(ctx context.Context, l *lookup) error {
 func (c *tableCache) fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.setFailing(err)
+}
+
+// setFailing is called with the mutex held.
+func (c *tableCache) setFailing(err error) {
 	c.failing = err
+	c.failedAt = time.Now()
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
+	"regexp"
 
 	"github.com/corral/corral/corralpg/admin"
 )
@@ -27,7 +29,8 @@ func (*pgSetupCmd) Help() string {
 }
 
 func (c *pgSetupCmd) Run(ctx context.Context, pg *pgCmd) error {
-	return admin.Setup(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group, Tables: c.Table, Apply: c.Apply})
+	o := admin.Options{URL: pg.URL, Group: pg.Group, Tables: c.Table, Apply: c.Apply}
+	return lastProblem(admin.Setup(ctx, os.Stdout, o))
 }
 
 type pgStatusCmd struct{}
@@ -37,7 +40,7 @@ func (*pgStatusCmd) Help() string {
 }
 
 func (*pgStatusCmd) Run(ctx context.Context, pg *pgCmd) error {
-	return admin.Status(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group})
+	return lastProblem(admin.Status(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group}))
 }
 
 type pgRemoveCmd struct {
@@ -48,4 +51,20 @@ func (*pgRemoveCmd) Help() string { return "It refuses while a feed follows the 
 
 func (c *pgRemoveCmd) Run(ctx context.Context, pg *pgCmd) error {
 	return admin.Remove(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group, Apply: c.Apply})
+}
+
+// A problem is a line, with the indented ones after it.
+var problem = regexp.MustCompile(`.+(\n[ \t].*)*`)
+
+// lastProblem prints all but the last of the errors that err joins, so that each gets a line of its own.
+func lastProblem(err error) error {
+	if err == nil {
+		return nil
+	}
+	problems := problem.FindAllString(err.Error(), -1)
+	last := len(problems) - 1
+	for _, text := range problems[:last] {
+		printLine(text)
+	}
+	return errors.New(problems[last])
 }

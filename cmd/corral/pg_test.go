@@ -71,7 +71,7 @@ func TestPGSetsUpAFeedWhoseSourcesInspectNames(t *testing.T) {
 		return runCorral(t, "inspect", "--store", redis, "--group", "shop", "--name", "users", key)
 	}
 	inspect("1").wantExit(t, 0, "by source rows public.users.id = 1", `table public."a=b"`,
-		"rows public.users.email = a text whose SHA-256 starts", "rows public.users.id = any value")
+		"rows public.users.email = a text whose SHA-256 starts", "rows public.users.id = unknown")
 	inspect("2").wantExit(t, 0, "cannot be followed")
 	if got := inspect("2").stdout; strings.Contains(got, "fresh for 59m") {
 		t.Errorf("a value that lasts MaxLag is shown as lasting its TTL:\n%s", got)
@@ -85,6 +85,12 @@ func TestPGSetsUpAFeedWhoseSourcesInspectNames(t *testing.T) {
 	})
 	run("remove", "--apply").wantExit(t, 0, "DROP PUBLICATION")
 	run("status").wantExit(t, 1, "which does not exist")
+}
+
+func TestPGGivesEachProblemALine(t *testing.T) {
+	t.Parallel()
+	got := runCorral(t, "pg", "setup", "--apply", "--url", testserver.Postgres(t), "--group", "shop")
+	got.wantExit(t, 1, "corral: wal_level is replica", "\ncorral: max_slot_wal_keep_size is -1")
 }
 
 func TestPGHidesThePassword(t *testing.T) {

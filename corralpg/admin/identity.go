@@ -19,8 +19,9 @@ func (t table) whyUnpublishable() string {
 	}
 	for _, p := range t.parts {
 		if p.HasRows && !p.HasIdentity {
-			return fmt.Sprintf("UPDATE and DELETE would fail, since it has no usable replica identity. "+
-				"Give it a primary key that is not deferrable, or run: ALTER TABLE %s REPLICA IDENTITY FULL;", p.Name)
+			return fmt.Sprintf("UPDATE and DELETE would fail if it were published, since it has no usable replica identity. "+
+				"Give it a primary key that is not deferrable, or run this, and then setup again:\n"+
+				"  ALTER TABLE %s REPLICA IDENTITY FULL;", p.Name)
 		}
 	}
 	return ""
@@ -30,8 +31,7 @@ func (t table) whyUnpublishable() string {
 func (t table) impreciseColumns() []string {
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(t.Columns)) {
-		lacksIt := func(p part) bool { return p.HasRows && p.Identity != "f" && !slices.Contains(p.IdentityColumns, name) }
-		if t.Columns[name].Watched() && slices.ContainsFunc(t.parts, lacksIt) {
+		if c := t.Columns[name]; c.Watched() && !c.HasOldValues {
 			names = append(names, name)
 		}
 	}
@@ -77,13 +77,14 @@ func (t table) advice() string {
 
 	top := t.parts[0]
 	isNullable := func(name string) bool { return slices.Contains(top.NullableColumns, name) }
+	indexable := slices.DeleteFunc(imprecise, isNullable)
 	switch {
-	case top.HasRows && !slices.ContainsFunc(imprecise, isNullable):
-		index := fmt.Sprintf("corral_identity_%d", t.OID)
-		columns := quoteAll(slices.Concat(top.IdentityColumns, imprecise))
-		return fmt.Sprintf("%s To mend that (and change the identity again before you ever drop the index):\n"+
-			"  CREATE UNIQUE INDEX CONCURRENTLY %s ON %s (%s);\n"+
-			"  ALTER TABLE %[3]s REPLICA IDENTITY USING INDEX %[2]s;", text, index, t.Name, columns)
+	case top.HasRows && len(indexable) > 0:
+		const cure = "%s To mend that for %s, run this. While it holds, keep that index and its columns' NOT NULL:\n" +
+			"  CREATE UNIQUE INDEX CONCURRENTLY %s ON %s (%s);\n  ALTER TABLE %[4]s REPLICA IDENTITY USING INDEX %[3]s;"
+		columns := slices.Concat(top.IdentityColumns, indexable)
+		index := fmt.Sprintf("corral_identity_%d_%d", t.OID, len(columns))
+		return fmt.Sprintf(cure, text, quoteAll(indexable), index, t.Name, quoteAll(columns))
 	case top.HasGenerated:
 		return text
 	}

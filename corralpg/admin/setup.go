@@ -50,6 +50,9 @@ func (s *session) setup(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if !s.Apply {
+		s.comment("Run this with psql -v ON_ERROR_STOP=1. If a lock times out, print and run it again.")
+	}
 	// The triggers come before the tables, since they keep a migration from making those tables' writes fail.
 	if err := s.setUpPublication(ctx); err != nil {
 		return err
@@ -72,10 +75,30 @@ func (s *session) setup(ctx context.Context) error {
 	if err := s.setUpSlot(ctx); err != nil {
 		return err
 	}
-	if s.Apply && len(skipped) == 0 {
-		s.comment("The group %q is set up.", s.Group)
+	if s.Apply {
+		skipped = append(skipped, s.sumUp(ctx))
 	}
 	return errors.Join(skipped...)
+}
+
+func (s *session) sumUp(ctx context.Context) error {
+	tables, err := s.tables(ctx)
+	if err != nil {
+		return err
+	}
+	var followed, imprecise int
+	for _, t := range tables {
+		if t.WhyUnfollowed() != "" {
+			continue
+		}
+		followed++
+		if len(t.impreciseColumns()) > 0 {
+			imprecise++
+		}
+	}
+	s.comment("The group %q is set up in the database %q. Tables followed: %d, of which imprecise: %d. Skipped: %d.",
+		s.Group, s.state.Database, followed, imprecise, len(tables)-followed)
+	return nil
 }
 
 func (s *session) setUpPublication(ctx context.Context) error {

@@ -31,6 +31,7 @@ func (s *session) line(label, format string, args ...any) {
 }
 
 func (s *session) slotStatus(ctx context.Context) error {
+	s.line("database", "%s", s.state.Database)
 	slot := s.state.Slot
 	switch {
 	case !slot.Exists:

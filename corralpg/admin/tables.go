@@ -29,7 +29,7 @@ type part struct {
 	IdentityColumns []string
 	NullableColumns []string
 
-	HasLargeValues     bool
+	HasLargeValues     bool // those that are stored out of line are over half the size of the rest
 	HasGenerated       bool
 	PublishedElsewhere bool
 }
@@ -43,7 +43,7 @@ select c.oid, format('%I.%I', n.nspname, c.relname), c.relkind = 'r',
 		where i.indrelid = c.oid and case c.relreplident when 'd' then i.indisprimary else i.indisreplident end
 		order by a.attnum),
 	array(select attname::text from pg_attribute where attrelid = c.oid and attnum > 0 and not attnotnull),
-	coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0) > 0,
+	coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)) > pg_relation_size(c.oid) / 2, false),
 	exists (select from pg_attribute where attrelid = c.oid and attgenerated <> '' and not attisdropped),
 	exists (select from pg_publication p where not starts_with(p.pubname, 'corral_') and ` + inPublication + `)
 from pg_class c

@@ -53,7 +53,7 @@ BEGIN
 	) THEN
 		RETURN;
 	END IF;
-	PERFORM pg_logical_emit_message(true, '{{.Name}}', '{{.DDLMessage}}');
+	PERFORM pg_logical_emit_message(true, '{{.Name}}', '{{.DDLMessage}} ' || tg_tag);
 
 	-- 4. PostgreSQL refuses UPDATE and DELETE on a published table that has no usable replica identity, as when its primary
 	-- key has just been dropped. Give it one, or else stop publishing it. Also give a new partition its parent's FULL.

@@ -80,6 +80,9 @@ func (f *Feed) Await(ctx context.Context, position record.Position, at clock.Tim
 	return err
 }
 
+// Distrust is [protocol.Namespace.DistrustEpoch].
+func (f *Feed) Distrust(epoch uint64) { f.group.ns.DistrustEpoch(epoch) }
+
 // StoreDown reports whether this process has given up on a server of the store, and so could not lead.
 func (f *Feed) StoreDown() bool { return f.group.ns.Down() }
 

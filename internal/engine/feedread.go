@@ -37,6 +37,25 @@ type FeedRead struct {
 // Follows reports whether ctx is from the running loader of a member of the group.
 func (f *Feed) Follows(ctx context.Context) bool { return f.loaderOf(ctx) != nil }
 
+// LoaderOutside returns the name of the cache whose running loader ctx is from, if that is no member of the group.
+func (f *Feed) LoaderOutside(ctx context.Context) (cache string, ok bool) {
+	l := loaderOf(ctx)
+	if l == nil || l.node.group == f.group {
+		return "", false
+	}
+	return l.node.cfg.Name, true
+}
+
+// noteIfUnfed logs a member's first value that does not depend on the group's feed. Nothing else shows that a
+// loader has used another context, since the feed takes such queries for those outside loaders.
+func (n *Node) noteIfUnfed(kl keyLoad) {
+	isUnfed := n.feedLag.MaxLag() != 0 && kl.sources.feed.ReadAt == 0 && !kl.flight.disabled
+	if isUnfed && !n.loggedUnfed.Swap(true) {
+		n.log.Trouble("corral: a value depends on nothing that the group's feed follows; "+
+			"if its loader reads that database, it must tell the feed, with the loader's own context", "key", kl.flight.key.user)
+	}
+}
+
 func (f *Feed) loaderOf(ctx context.Context) *runningLoader {
 	if f.group.loading.Load() == 0 {
 		return nil

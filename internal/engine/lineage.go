@@ -80,7 +80,11 @@ func (n *Node) giveSources(r *callResult) {
 		}
 	}
 	for _, kl := range r.loads {
-		if kl.draft != nil && len(kl.sources.since) > 0 {
+		if kl.draft == nil {
+			continue
+		}
+		n.noteIfUnfed(kl)
+		if len(kl.sources.since) > 0 {
 			n.limitBySources(r, kl)
 		}
 	}

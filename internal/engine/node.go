@@ -53,6 +53,7 @@ type Node struct {
 
 	// Safe for concurrent use by themselves.
 	closed                atomic.Bool
+	loggedUnfed           atomic.Bool      // see noteIfUnfed
 	cleared               *changes.Tracker // Clears of this member
 	counts                Counts
 	near                  nearCopies

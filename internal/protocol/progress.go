@@ -38,6 +38,7 @@ type knownProgress struct {
 	last    record.Progress // whose batches are all in the change log, by name or as missed
 	asOf    clock.Time      // every commit before it has been applied; 0 if none is known to have been
 	heardAt clock.Time      // of the last notice, read or write
+	foreign uint64          // an epoch that is not that of this process's database, or 0
 	moved   chan struct{}   // closed when last next changes; nil while nobody waits for that
 }
 
@@ -54,6 +55,14 @@ func (ns *Namespace) Progress() (_ record.Progress, asOf clock.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.last, k.asOf
+}
+
+// DistrustEpoch has the node take progress in that epoch for no sign that the feed is up to date. 0 undoes that.
+func (ns *Namespace) DistrustEpoch(epoch uint64) {
+	k := &ns.progress
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.foreign = epoch
 }
 
 func (k *knownProgress) setMaxLag(maxLag time.Duration) {
@@ -92,7 +101,7 @@ func (ns *Namespace) learnProgress(n record.FeedNotice) {
 		ns.logBatch(n, last)
 	}
 	// Its age at the write bounds the time, in case the leader's clock is ahead. That holds only for a time that is new.
-	if n.AsOf > last.AsOf {
+	if n.AsOf > last.AsOf && n.Position.Epoch != k.foreign {
 		k.raiseAsOf(min(ns.Clock.Offset().Time(n.AsOf), k.heardAt.Add(-n.Lag)))
 	}
 

@@ -154,3 +154,28 @@ func TestWritesThatAreNotPublishedCostNoLoadsAndHoldNoWALBack(t *testing.T) {
 	}
 	n.wantKept(q)
 }
+
+func TestALeaderOfAnotherDatabaseIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+"create role plain login;")
+	w.setup()
+	w.exec("create database staging")
+	staging := w.in(t)
+	staging.connect(strings.Replace(w.url, "/postgres?", "/staging?", 1))
+	staging.setup()
+	staging.node(nodeOptions{maxLag: shortLag})
+
+	n := w.start(nodeOptions{url: w.as("plain"), maxLag: shortLag}) // which cannot take over
+	n.awaitLog("another process follows another database")
+	n.get(user(1))
+	w.exec("update users set name = 'new' where id = 1")
+	time.Sleep(shortLag)
+	n.wantRight(user(1))
+}
+
+func TestAProcessThatCouldNotTakeOverSaysSoAtOnce(t *testing.T) {
+	t.Parallel()
+	w := newCountersWorld(t)
+	w.node(nodeOptions{})
+	w.start(nodeOptions{url: w.as("unknown")}).wantCause(`role "unknown" does not exist`)
+}

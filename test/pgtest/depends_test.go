@@ -349,3 +349,35 @@ func TestDependsMayComeAfterItsQuery(t *testing.T) {
 	w.ok(err)
 	n.wantRight(q)
 }
+
+func TestALoaderThatTheFeedCannotSeeIsNamedOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop)
+	w.setup()
+	n := w.node(nodeOptions{})
+	const lostContext, outside = "depends on nothing that the group's feed follows", "the cache is lone"
+	_, err := n.tryPage(t.Context(), user(1))
+	w.ok(err)
+	n.Depends(t.Context(), "users", "id", 1)
+
+	lone, err := corral.New(corral.Options[string, string]{Name: "lone", TTL: time.Hour})
+	w.ok(err)
+	defer lone.Close()
+	for _, key := range []string{"first", "second"} {
+		_, err = lone.Get(t.Context(), key, func(ctx context.Context, _ string) (string, error) {
+			n.Depends(ctx, "users", "id", 1)
+			return "", nil
+		})
+		w.ok(err)
+		_, err = n.cache.Get(t.Context(), key, func(context.Context, string) (string, error) {
+			n.Depends(t.Context(), "users", "id", 1)
+			return "", nil
+		})
+		w.ok(err)
+	}
+	n.awaitLog(lostContext)
+	if log := n.log.String(); strings.Count(log, "level=WARN") != 2 {
+		t.Error("want two warnings")
+	}
+	w.wantText(n.log.String(), "cache=queries key=first", outside)
+}

@@ -166,16 +166,24 @@ func TestSetupMakesTablesPreciseWhereThatIsCheapAndOtherwiseSaysHow(t *testing.T
 	t.Parallel()
 	w := newWorld(t, shop+`
 		create table simple (id int primary key, name text);
-		create table posts (id int primary key, user_id bigint not null references users, body text);
-		insert into posts select 1, 1, string_agg(md5(i::text), '') from generate_series(1, 500) i;`)
+		create table posts (id int primary key, user_id bigint not null references users, body text, editor int unique);
+		insert into posts select 1, 1, string_agg(md5(i::text), '') from generate_series(1, 500) i;
+		create table mostly_small (id int primary key, body text, n int unique);
+		insert into mostly_small select id, body from posts union all select generate_series(2, 5000), '';`)
 	output := w.setup()
-	w.wantAnswer("select relname from pg_class where relreplident = 'f'", "(orders) (users)")
-	w.wantText(output, `public.posts is imprecise by "user_id", and it has large values`)
+	w.wantAnswer("select relname from pg_class where relreplident = 'f'", "(mostly_small) (orders) (users)")
+	w.wantText(output, `public.posts is imprecise by "editor", "user_id", and it has large values`,
+		"Tables followed: 5, of which imprecise: 1. Skipped: 0.")
+	n := w.node(nodeOptions{})
+	n.get(lookup("posts", "user_id", 1))
+	n.awaitLog("public.posts.user_id: any UPDATE or DELETE takes them")
+	w.ok(n.Close())
+	w.awaitFreeSlots()
 
 	status, err := w.admin(admin.Status, admin.Options{})
 	w.ok(err)
-	w.wantText(status, "followed by   nobody", "4 of 4 are followed", "imprecise     public.posts")
-	_, advice, _ := strings.Cut(status, "drop the index):\n")
+	w.wantText(status, "followed by   nobody", "5 of 5 are followed", "imprecise     public.posts")
+	_, advice, _ := strings.Cut(status, "NOT NULL:\n")
 	for statement := range strings.Lines(advice) {
 		w.exec(statement)
 	}
@@ -183,8 +191,9 @@ func TestSetupMakesTablesPreciseWhereThatIsCheapAndOtherwiseSaysHow(t *testing.T
 	w.node(nodeOptions{})
 	status, err = w.admin(admin.Status, admin.Options{URL: w.as("feed")})
 	w.ok(err)
-	w.wantText(status, "of 1024 MB at most", "missing       public.late: it is not published")
-	if strings.Contains(status, "imprecise") || strings.Contains(status, "nobody") {
+	w.wantText(status, "of 1024 MB at most", "missing       public.late: it is not published",
+		`imprecise by "editor", and`)
+	if strings.Contains(status, "user_id") || strings.Contains(status, "nobody") {
 		t.Errorf("after the advice, and with a feed:\n%s", status)
 	}
 }

@@ -38,6 +38,7 @@ type Column struct {
 
 	Indexed      bool // it is in an index or a foreign key
 	IndexIsValid bool
+	HasOldValues bool // if it is indexed: the log has them, since it is in the replica identity of every part
 }
 
 // All returns every user's table, with only the columns that are indexed.
@@ -90,7 +91,7 @@ const firstUserOID = 16384
 func (t *Table) WhyUnfollowed() string {
 	why := t.WhyUnpublishable()
 	if why == "" && !t.Published {
-		return "it is not published; run corral pg setup"
+		return "it is not published; corral pg setup publishes it, or says why it cannot"
 	}
 	return why
 }

@@ -8,13 +8,15 @@ listed as (
 	where p.pubname = $1::name and r.prqual is null and r.prattrs is null
 ),
 part as (
-	select c.oid as root, c.oid, c.relkind, c.relpersistence, c.oid in (select oid from listed) as published
+	select c.oid as root, c.oid, c.relkind, c.relpersistence, c.relreplident,
+		c.oid in (select oid from listed) as published
 	from pg_class c
 	where c.oid = any($2::oid[])
 		or $2::oid[] is null and c.oid >= 16384 and c.relkind in ('r', 'p') and c.relpersistence <> 't'
 			and not c.relispartition
 	union all
-	select part.root, c.oid, c.relkind, c.relpersistence, part.published or c.oid in (select oid from listed)
+	select part.root, c.oid, c.relkind, c.relpersistence, c.relreplident,
+		part.published or c.oid in (select oid from listed)
 	from part
 	join pg_inherits i on i.inhparent = part.oid
 	join pg_class c on c.oid = i.inhrelid and c.relispartition
@@ -36,11 +38,23 @@ keyed as (
 	where a.attrelid = part.oid and a.attnum = k.attnum
 	group by part.root, a.attname
 ),
+-- The keyed columns that some part's replica identity lacks.
+lacking as (
+	select distinct keyed.root, keyed.attname
+	from keyed
+	join part on part.root = keyed.root and part.relkind = 'r' and part.relreplident <> 'f'
+	where not exists (
+		select from pg_index i
+		join pg_attribute a on a.attrelid = i.indrelid and a.attnum = any (i.indkey[0:i.indnkeyatts - 1])
+		where i.indrelid = part.oid and a.attname = keyed.attname
+			and case part.relreplident when 'd' then i.indisprimary else i.indisreplident end)
+),
 columns as (
 	select family.root, json_object_agg(a.attname, json_build_object(
 		'Quoted', quote_ident(a.attname),
 		'Indexed', keyed.root is not null,
 		'IndexIsValid', keyed.valid,
+		'HasOldValues', lacking.root is null,
 		'Class', case
 			when a.attgenerated <> '' then ''
 			when base.oid in ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) then 'integer'
@@ -57,6 +71,7 @@ columns as (
 	join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
 	left join pg_collation l on l.oid = a.attcollation
 	left join keyed on keyed.root = family.root and keyed.attname = a.attname
+	left join lacking on lacking.root = family.root and lacking.attname = a.attname
 	where keyed.root is not null or $2::oid[] is not null
 	group by family.root
 )

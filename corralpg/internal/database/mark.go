@@ -13,7 +13,7 @@ import (
 // The contents of the feed's messages in the log.
 const (
 	SyncMessage    = "sync"    // somebody is waiting for the feed to get here
-	DDLMessage     = "ddl"     // the schema has changed
+	DDLMessage     = "ddl"     // the schema has changed; a space and the command's tag follow
 	CatalogMessage = "catalog" // it has changed in a way that takes no value, but that the leader must know
 )
 

@@ -45,7 +45,7 @@ func withCure(err error, user string) error {
 		return fmt.Errorf("%w: %w", errPooler, err)
 	case code == InsufficientPrivilege && isAboutReplication:
 		role := pgx.Identifier{user}.Sanitize()
-		return fmt.Errorf("the role may not replicate; run ALTER ROLE %s REPLICATION: %w", role, err)
+		return fmt.Errorf("the role may not replicate; use one that may, or run ALTER ROLE %s REPLICATION: %w", role, err)
 	}
 	return err
 }

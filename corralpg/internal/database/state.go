@@ -15,6 +15,7 @@ type State struct {
 	db *DB
 
 	Epoch          uint64
+	Database       string
 	Version        int // such as 150006
 	WALLevel       string
 	StandbyNames   string // synchronous_standby_names
@@ -68,6 +69,7 @@ func epochOf(text string) uint64 {
 // The publication's pubgencols is new in PostgreSQL 18.
 const stateSQL = `
 select ` + epochSQL + `,
+	current_database(),
 	current_setting('server_version_num')::int,
 	current_setting('wal_level'),
 	current_setting('synchronous_standby_names'),
@@ -97,7 +99,7 @@ func (db *DB) State(ctx context.Context) (*State, error) {
 	s := &State{db: db}
 	var epoch string
 	err := db.QueryRow(ctx, stateSQL, db.Name, db.triggerNames()).Scan(
-		&epoch, &s.Version, &s.WALLevel, &s.StandbyNames, &s.MaxRetainedWAL, &s.FreeSlots,
+		&epoch, &s.Database, &s.Version, &s.WALLevel, &s.StandbyNames, &s.MaxRetainedWAL, &s.FreeSlots,
 		&s.HasPublication, &s.PublishesAll, &s.HasTriggers,
 		&s.Slot.Name, &s.Slot.Exists, &s.Slot.Lost, &s.Slot.PID, &s.Slot.Follower,
 		&s.Slot.Confirmed, &s.Slot.Behind, &s.Slot.Retained,

@@ -1,7 +1,9 @@
 package stream
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pglogrepl"
 
@@ -21,8 +23,9 @@ type Transaction struct {
 	Changes *changeset.Set
 	Rows    uint64
 
-	IsGap        bool // it may have changed any value, as DDL may
-	NeedsCatalog bool // the catalog must be read again before the next one
+	IsGap        bool   // it may have changed any value, as DDL may
+	NeedsCatalog bool   // the catalog must be read again before the next one
+	Command      string // the first DDL in it, such as "ALTER TABLE"
 	HasSync      bool
 }
 
@@ -174,11 +177,13 @@ func (d *Decoder) note(m *pglogrepl.LogicalDecodingMessage) {
 	if !m.Transactional || m.Prefix != d.prefix {
 		return
 	}
-	switch string(m.Content) {
+	kind, command, _ := strings.Cut(string(m.Content), " ")
+	switch kind {
 	case database.SyncMessage:
 		d.open.HasSync = true
 	case database.DDLMessage:
 		d.open.IsGap = !mutant.Without(mutant.SchemaChanges)
+		d.open.Command = cmp.Or(d.open.Command, command)
 		d.open.NeedsCatalog = true
 	case database.CatalogMessage:
 		d.open.NeedsCatalog = true
