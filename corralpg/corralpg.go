@@ -69,7 +69,8 @@ type Feed struct {
 
 	// For elect's goroutine alone.
 	lastTerm     uint64 // this process's as the leader
-	checkedEpoch uint64 // see epochcheck.go
+	seenEpoch    uint64 // see epochcheck.go
+	checkedEpoch uint64
 }
 
 // New returns a feed, which connects in the background and goes on trying. It does no I/O. Make it before the group's

@@ -81,7 +81,7 @@ func (f *Feed) report(err error) {
 
 // tryToLead returns when the process has failed to get the lead, or has lost it. led says that it was doing well.
 func (f *Feed) tryToLead() (led bool, _ error) {
-	progress, _ := f.core.Progress()
+	progress := f.progressToCheck()
 	found, err := f.db.State(f.ctx)
 	if err != nil {
 		return false, err

@@ -1,7 +1,9 @@
 package corralpg
 
 import (
+	"context"
 	"errors"
+	"time"
 
 	"github.com/corral/corral/corralpg/internal/database"
 	"github.com/corral/corral/internal/clock"
@@ -20,6 +22,17 @@ func (f *Feed) hasCheckedEpoch() bool {
 	return progress.Position.Epoch == f.checkedEpoch
 }
 
+// progressToCheck comes before the state is read. If the epoch is new, the pool's connections may be the ones that are
+// to an old primary.
+func (f *Feed) progressToCheck() record.Progress {
+	progress, _ := f.core.Progress()
+	if epoch := progress.Position.Epoch; epoch != f.seenEpoch {
+		f.seenEpoch = epoch
+		f.db.Reset()
+	}
+	return progress
+}
+
 // checkEpoch takes the progress from before the state was read. It returns an error if that leader is still at work.
 func (f *Feed) checkEpoch(progress record.Progress, found *database.State) error {
 	epoch := progress.Position.Epoch
@@ -35,4 +48,17 @@ func (f *Feed) checkEpoch(progress record.Progress, found *database.State) error
 		return errOtherDatabase
 	}
 	return nil
+}
+
+// watchURL is for a failover that leaves the old primary running, and so breaks none of the leader's connections. A
+// server that cannot be asked is no reason to stop.
+func (t *term) watchURL(ctx context.Context) error {
+	for sleep(ctx, min(max(t.maxLag, time.Second), defaultMaxLag)) {
+		epoch, err := t.db.EpochAtURL(ctx)
+		if err == nil && epoch != t.epoch {
+			t.db.Reset()
+			return errNewEpoch
+		}
+	}
+	return ctx.Err()
 }

@@ -21,12 +21,13 @@ var (
 	errSlotGone = errors.New("the server has ended this process's use of the slot")
 )
 
-// A term is one process's time as the leader. It has four goroutines, and ends when any of them fails:
+// A term is one process's time as the leader. It has five goroutines, and ends when any of them fails:
 //
 //   - read (read.go) adds the slot's transactions to the backlog.
 //   - beat adds a mark to it at each heartbeat.
 //   - publish (publish.go) takes from it, deletes the sources, and moves the progress on.
 //   - confirm tells the server how far that has got.
+//   - watchURL (epochcheck.go) notices if the URL has come to lead to another server.
 type term struct {
 	*Feed
 	conn    *stream.Conn
@@ -62,6 +63,7 @@ func (f *Feed) lead(conn *stream.Conn) error {
 	workers.Go(func() error { return t.beat(ctx) })
 	workers.Go(func() error { return t.publish(ctx) })
 	workers.Go(func() error { return t.confirm(ctx) })
+	workers.Go(func() error { return t.watchURL(ctx) })
 	err = workers.Wait()
 
 	f.state.update(func(s *Stats) { s.Leader = false })

@@ -2,8 +2,10 @@ package pgtest
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -178,4 +180,54 @@ func TestAProcessThatCouldNotTakeOverSaysSoAtOnce(t *testing.T) {
 	w := newCountersWorld(t)
 	w.node(nodeOptions{})
 	w.start(nodeOptions{url: w.as("unknown")}).wantCause(`role "unknown" does not exist`)
+}
+
+func TestTheLeaderLeavesAnOldPrimaryThatStaysUp(t *testing.T) {
+	t.Parallel()
+	w := newCountersWorld(t)
+	link := testserver.NewLink(t, w.pg.Server)
+	standby := w.pg.Standby("standby")
+	w.connect(link.URL())
+	n := w.node(nodeOptions{maxLag: shortLag})
+	q := lookup("counters", "id", rowA)
+	n.get(q)
+
+	standby.Promote()
+	link.Point(standby.Server)
+	w.db.Reset()
+	w.exec("update counters set version = 1")
+	n.awaitLog("there is no replication slot")
+	time.Sleep(shortLag)
+	n.wantRight(q)
+	w.setup()
+	n.sync()
+	n.wantRight(q)
+}
+
+func TestTheLeaderGoesOnWhenTheServerRefusesMoreConnections(t *testing.T) {
+	t.Parallel()
+	w := newCountersWorld(t)
+	w.exec("alter role feed connection limit 1") // which the slot's does not count towards
+	n := w.node(nodeOptions{})
+	const leads = "this process follows the database"
+	terms := strings.Count(n.log.String(), leads)
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	var writers sync.WaitGroup
+	for row := range 4 {
+		writers.Go(func() {
+			for range 10 {
+				_, err := w.db.Exec(ctx, "update counters set version = version + 1 where id = $1", row)
+				if err := errors.Join(err, n.Sync(ctx)); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	writers.Wait()
+	if more := strings.Count(n.log.String(), leads) - terms; more > 0 {
+		t.Errorf("the leader began %d more terms", more)
+	}
 }

@@ -6,8 +6,6 @@ import (
 	"context"
 	_ "embed"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/corral/corral/corralpg/internal/database"
 )
 
@@ -46,8 +44,7 @@ func All(ctx context.Context, db *database.DB) ([]*Table, error) { return read(c
 
 // Find returns the relations whose rows a query of this name may read.
 func Find(ctx context.Context, db *database.DB, name string) ([]*Table, error) {
-	rows, _ := db.Query(ctx, findSQL, name) // the rows have the error
-	oids, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	oids, err := database.Collect[uint32](ctx, db, findSQL, name)
 	if database.IsBadData(err) { // it is no name at all
 		return nil, nil
 	}
@@ -58,8 +55,7 @@ func Find(ctx context.Context, db *database.DB, name string) ([]*Table, error) {
 }
 
 func read(ctx context.Context, db *database.DB, oids []uint32) ([]*Table, error) {
-	rows, _ := db.Query(ctx, tablesSQL, db.Name, oids)
-	tables, err := pgx.CollectRows(rows, pgx.RowToAddrOf[Table])
+	tables, err := database.Collect[*Table](ctx, db, tablesSQL, db.Name, oids)
 	for _, t := range tables {
 		for _, c := range t.Columns {
 			c.Name = t.Name + "." + c.Quoted

@@ -34,13 +34,11 @@ func (db *DB) MarkForSync(ctx context.Context) (record.Position, error) {
 }
 
 func (db *DB) mark(ctx context.Context, message string) (record.Position, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
 	var epoch string
 	var lsn pglogrepl.LSN
-	err := db.QueryRow(ctx, markSQL, db.Name, db.triggerNames(), message).Scan(&epoch, &lsn)
+	err := db.scan(ctx, markSQL, []any{db.Name, db.triggerNames(), message}, &epoch, &lsn)
 	if err != nil {
-		return record.Position{}, withCure(err, db.Config().ConnConfig.User)
+		return record.Position{}, err
 	}
 	return record.Position{Epoch: epochOf(epoch), Offset: uint64(lsn)}, nil
 }
@@ -48,9 +46,6 @@ func (db *DB) mark(ctx context.Context, message string) (record.Position, error)
 // AwaitStandbys returns once the synchronous standbys have every commit so far, so that none is still held back from
 // readers for their sake.
 func (db *DB) AwaitStandbys(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
 	const sql = `select set_config('synchronous_commit', 'remote_apply', true), pg_logical_emit_message(true, $1, '')`
-	_, err := db.Exec(ctx, sql, db.Name)
-	return err
+	return db.scan(ctx, sql, []any{db.Name}, nil, nil)
 }

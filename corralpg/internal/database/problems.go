@@ -17,6 +17,7 @@ const (
 	ObjectInUse           = "55006"
 	InsufficientPrivilege = "42501"
 
+	tooManyConnections = "53300"
 	syntaxError        = "42601"
 	duplicateStatement = "42P05"
 	unknownStatement   = "26000"
@@ -35,7 +36,7 @@ func Code(err error) string {
 // IsBadData reports whether PostgreSQL refused the value of an argument.
 func IsBadData(err error) bool { return strings.HasPrefix(Code(err), "22") }
 
-// withCure is for the error of a new connection, or of its first query.
+// withCure adds to an error that shows a mistake in the URL.
 func withCure(err error, user string) error {
 	code := Code(err)
 	text := err.Error()

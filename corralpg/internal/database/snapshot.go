@@ -13,26 +13,22 @@ type Snapshot struct {
 
 // Snapshot takes one.
 func (db *DB) Snapshot(ctx context.Context) (Snapshot, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
 	const sql = `
 		select pg_snapshot_xmax(s)::text::bigint, array(select pg_snapshot_xip(s)::text::bigint)
 		from pg_current_snapshot() s`
 	var s Snapshot
-	err := db.QueryRow(ctx, sql).Scan(&s.next, &s.running)
+	err := db.scan(ctx, sql, nil, &s.next, &s.running)
 	return s, err
 }
 
 // OpenTransactions returns the ids of those that may be writing to this database, and that began before the last one
 // which has ended.
 func (db *DB) OpenTransactions(ctx context.Context) ([]uint32, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
 	const sql = `
 		select array(select id::xid::text::bigint from pg_snapshot_xip(pg_current_snapshot()) id
 			where not exists (select from pg_stat_activity where backend_xid = id::xid and datname <> current_database()))`
 	var xids []uint32
-	err := db.QueryRow(ctx, sql).Scan(&xids)
+	err := db.scan(ctx, sql, nil, &xids)
 	return xids, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/internal/mutant"
 )
@@ -66,6 +67,20 @@ func epochOf(text string) uint64 {
 	return binary.BigEndian.Uint64(hash[:]) | 1
 }
 
+// EpochAtURL asks on a new connection. After a failover, the pool's may still be to a server that the URL has left.
+func (db *DB) EpochAtURL(ctx context.Context) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	conn, err := pgx.ConnectConfig(ctx, db.Config().ConnConfig)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close(ctx)
+	var epoch string
+	err = conn.QueryRow(ctx, "select "+epochSQL, db.Name, db.triggerNames()).Scan(&epoch)
+	return epochOf(epoch), err
+}
+
 // The publication's pubgencols is new in PostgreSQL 18.
 const stateSQL = `
 select ` + epochSQL + `,
@@ -94,18 +109,16 @@ left join pg_publication p on p.pubname = $1::name`
 
 // State reads the state.
 func (db *DB) State(ctx context.Context) (*State, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
 	s := &State{db: db}
 	var epoch string
-	err := db.QueryRow(ctx, stateSQL, db.Name, db.triggerNames()).Scan(
+	err := db.scan(ctx, stateSQL, []any{db.Name, db.triggerNames()},
 		&epoch, &s.Database, &s.Version, &s.WALLevel, &s.StandbyNames, &s.MaxRetainedWAL, &s.FreeSlots,
 		&s.HasPublication, &s.PublishesAll, &s.HasTriggers,
 		&s.Slot.Name, &s.Slot.Exists, &s.Slot.Lost, &s.Slot.PID, &s.Slot.Follower,
 		&s.Slot.Confirmed, &s.Slot.Behind, &s.Slot.Retained,
 	)
 	if err != nil {
-		return nil, withCure(err, db.Config().ConnConfig.User)
+		return nil, err
 	}
 	s.Epoch = epochOf(epoch)
 	return s, nil
