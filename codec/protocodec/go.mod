@@ -3,7 +3,7 @@ module github.com/corral/corral/codec/protocodec
 go 1.26.0
 
 require (
-	github.com/corral/corral v0.0.0-20270101010032-b19fbc4d34d7
+	github.com/corral/corral v0.0.0-20270101011613-df3ebe079ac6
 	google.golang.org/protobuf v1.36.12
 )
 
