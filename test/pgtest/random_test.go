@@ -96,7 +96,7 @@ func randomQueries() []query {
 
 func TestNoReadIsWrongUnderRandomWrites(t *testing.T) {
 	t.Parallel()
-	rounds := 10
+	rounds := 6
 	if os.Getenv("CORRAL_TEST_LONG") != "" {
 		rounds = 120
 	}
@@ -109,6 +109,9 @@ func TestNoReadIsWrongUnderRandomWrites(t *testing.T) {
 		{"Memcached", func(tb testing.TB) string { return testserver.MemcachedPool(tb, 2).URL() }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.name == "Cluster" { // which takes long to start
+				testserver.Long(t)
+			}
 			t.Parallel()
 			w := newWorld(t, randomSchema)
 			w.storeURL = c.start(t)

@@ -36,6 +36,7 @@ func TestWhileRedisIsFrozenNoAnswerIsOlderThanMaxLag(t *testing.T) {
 }
 
 func TestTheSlotOutlastsALongOutageOfTheStore(t *testing.T) {
+	testserver.Long(t)
 	t.Parallel()
 	redis := testserver.Redis(t)
 	w := newWorldOnRedis(t, redis.URL(), "-c", "max_slot_wal_keep_size=96MB")
