@@ -358,6 +358,7 @@ func (b *barrier) wait() {
 }
 
 func TestAThousandSlowLargeResponsesTakeUnder400MB(t *testing.T) {
+	testserver.Long(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from /proc")
 	}

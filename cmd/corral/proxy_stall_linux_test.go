@@ -35,6 +35,7 @@ func (p *proxyProcess) stall(t *testing.T, path string) (*http.Response, error) 
 }
 
 func TestNinetyStalledReadersOfLargeResponsesTakeUnder200MB(t *testing.T) {
+	testserver.Long(t)
 	useBuiltCommand(t)
 	t.Run("hits from Redis", func(t *testing.T) { stallReaders(t, testserver.Redis(t).URL()) })
 	t.Run("hits from Memcached", func(t *testing.T) {
