@@ -103,10 +103,10 @@ func New(o Options) (*Feed, error) {
 	f := &Feed{core: core, db: db, maxLag: o.MaxLag, log: log, trouble: quiet.New(log)}
 	f.ctx, f.cancel = context.WithCancel(core.Context())
 	f.once = &onceLogger{log: log, seen: map[warning]bool{}}
-	f.tables = newTableCache(db)
+	f.tables = newTableCache(db, f.ctx.Done())
 	f.marks = newMarker(db, core)
 
-	unobserve := func() {}
+	var unobserve func()
 	if observer := ofGroup.Observer; observer != nil && observer.OpenFeed != nil {
 		unobserve = observer.OpenFeed(ofGroup.Name, f.Stats)
 	}

@@ -88,7 +88,8 @@ func (f *Feed) beginTerm(conn *stream.Conn) (*term, error) {
 	}
 	progress, _ := f.core.Progress()
 	f.lastTerm = progress.Term
-	f.core.Distrust(0)                           // an epoch can come back, as when a concurrent DETACH ends
+	f.core.Distrust(0) // an epoch can come back, as when a concurrent DETACH ends
+
 	if err := found.UnboundedWAL(); err != nil { // to refuse would fill the disk for certain
 		f.trouble.Trouble("corralpg: the slot has no limit", "error", err)
 	}

@@ -31,8 +31,9 @@ var errSlowCatalog = errors.New("the catalog did not answer in time")
 // failed or been slow, loaders do not wait for it until it has answered again: the feed's connection may be broken
 // while theirs are not.
 type tableCache struct {
-	db    *database.DB
-	queue chan *lookup
+	db     *database.DB
+	queue  chan *lookup
+	closed <-chan struct{} // once nobody reads the queue
 
 	mu       sync.Mutex
 	lookups  map[string]*lookup // the latest of each name, unless it failed
@@ -50,8 +51,8 @@ type lookup struct {
 	err    error
 }
 
-func newTableCache(db *database.DB) *tableCache {
-	return &tableCache{db: db, queue: make(chan *lookup, maxQueuedLookups), lookups: map[string]*lookup{}}
+func newTableCache(db *database.DB, closed <-chan struct{}) *tableCache {
+	return &tableCache{db: db, queue: make(chan *lookup, maxQueuedLookups), closed: closed, lookups: map[string]*lookup{}}
 }
 
 // last returns the lookup that has been made for a name, of whichever generation; or nil.
@@ -85,6 +86,8 @@ func (c *tableCache) get(ctx context.Context, name string, generation engine.Gen
 		return l, l.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
+	case <-c.closed:
+		return nil, engine.ErrClosed
 	case <-time.After(lookupWait):
 	}
 
@@ -117,14 +120,13 @@ func (c *tableCache) start(name string, generation engine.Generation) (*lookup, 
 	if l.isDone() {
 		return l, nil
 	}
-	if time.Since(c.failedAt) > failureLife && !errors.Is(c.failing, engine.ErrClosed) {
+	if time.Since(c.failedAt) > failureLife {
 		c.failing = nil
 	}
 	return l, c.failing
 }
 
 func (c *tableCache) run(ctx context.Context) {
-	defer c.fail(engine.ErrClosed)
 	for {
 		select {
 		case l := <-c.queue:
@@ -150,12 +152,6 @@ func (c *tableCache) look(ctx context.Context, l *lookup) error {
 	}
 	close(l.done)
 	return l.err
-}
-
-func (c *tableCache) fail(err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.setFailing(err)
 }
 
 // setFailing is called with the mutex held.

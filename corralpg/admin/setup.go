@@ -33,16 +33,21 @@ func (s *session) serverProblems(ctx context.Context) error {
 	if !s.state.Slot.Exists && s.state.FreeSlots <= 0 {
 		problems = append(problems, errors.New("no slot is free; raise max_replication_slots, and restart PostgreSQL"))
 	}
-	conn, err := s.db.ConnectToReplicate(ctx, database.Timeout)
-	switch {
-	case err == nil:
-		conn.Close(ctx)
-	case database.Code(err) == database.InsufficientPrivilege: // this need not be the feed's role
-	case s.state.Slot.PID != 0: // the feed has its connection, which may be the last that the server allows
-	default:
-		problems = append(problems, err)
+	if s.state.Slot.PID == 0 { // otherwise a feed has shown that it works
+		problems = append(problems, s.tryToReplicate(ctx))
 	}
 	return errors.Join(problems...)
+}
+
+func (s *session) tryToReplicate(ctx context.Context) error {
+	conn, err := s.db.ConnectToReplicate(ctx, database.Timeout)
+	if database.Code(err) == database.InsufficientPrivilege { // this need not be the feed's role
+		return nil
+	}
+	if err == nil {
+		conn.Close(ctx)
+	}
+	return err
 }
 
 func (s *session) setup(ctx context.Context) error {

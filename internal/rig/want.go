@@ -79,12 +79,15 @@ func (b *LogBook) Write(p []byte) (int, error) {
 	return b.text.Write(p)
 }
 
-// Count returns how often a phrase has been logged.
-func (b *LogBook) Count(phrase string) int {
+// String returns all that has been logged.
+func (b *LogBook) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return strings.Count(b.text.String(), phrase)
+	return b.text.String()
 }
+
+// Count returns how often a phrase has been logged.
+func (b *LogBook) Count(phrase string) int { return strings.Count(b.String(), phrase) }
 
 // WantOther checks that a read gave none of these values.
 func (r Rig) WantOther(got Reply, than ...string) {

@@ -37,14 +37,6 @@ func StartPostgres(tb testing.TB, args ...string) *PostgresServer {
 	return startPostgres(files, args)
 }
 
-// StartUnrelatedPostgres is [StartPostgres] with a system identifier of its own, which costs a run of initdb.
-func StartUnrelatedPostgres(tb testing.TB, args ...string) *PostgresServer {
-	tb.Helper()
-	files := newPostgresDir(tb)
-	files.initdb()
-	return startPostgres(files, args)
-}
-
 func startPostgres(files postgresDir, args []string) *PostgresServer {
 	files.tb.Helper()
 	server := start(files.tb, files.path, spec{

@@ -48,9 +48,4 @@ func TestPostgresKeepsItsDataThroughStopsAndAFailover(t *testing.T) {
 	primary.SQL("create database shop")
 	bouncer := primary.PgBouncer("shop")
 	expect("PgBouncer's database", primary.files.psql(bouncer.URL(), "select current_database()"), "shop")
-
-	const identifier = "select system_identifier from pg_control_system()"
-	if StartUnrelatedPostgres(t).SQL(identifier) == primary.SQL(identifier) {
-		t.Error("an unrelated server has the same system identifier")
-	}
 }

@@ -210,7 +210,7 @@ func TestTheLeaderGoesOnWhenTheServerRefusesMoreConnections(t *testing.T) {
 	w.exec("alter role feed connection limit 1") // which the slot's does not count towards
 	n := w.node(nodeOptions{})
 	const leads = "this process follows the database"
-	terms := strings.Count(n.log.String(), leads)
+	terms := n.log.Count(leads)
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -227,7 +227,7 @@ func TestTheLeaderGoesOnWhenTheServerRefusesMoreConnections(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	if more := strings.Count(n.log.String(), leads) - terms; more > 0 {
+	if more := n.log.Count(leads) - terms; more > 0 {
 		t.Errorf("the leader began %d more terms", more)
 	}
 }

@@ -1,7 +1,6 @@
 package pgtest
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,6 +18,7 @@ import (
 	"github.com/corral/corral"
 	"github.com/corral/corral/corralpg"
 	"github.com/corral/corral/corralpg/admin"
+	"github.com/corral/corral/internal/rig"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store"
 	"github.com/corral/corral/store/memstore"
@@ -192,7 +191,7 @@ type node struct {
 	*corralpg.Feed
 	w     *world
 	group *corral.Group
-	log   *logBuffer
+	log   *rig.LogBook
 	cache *corral.Cache[string, string]
 	pages *corral.Cache[string, string] // built from cache
 	loads atomic.Int64                  // of cache
@@ -207,7 +206,7 @@ type nodeOptions struct {
 // start starts a node, and does not wait for its feed.
 func (w *world) start(o nodeOptions) *node {
 	w.Helper()
-	n := &node{w: w, log: new(logBuffer)}
+	n := &node{w: w, log: new(rig.LogBook)}
 	w.Cleanup(func() {
 		if w.Failed() {
 			w.Logf("a node's log:\n%s", n.log)
@@ -335,21 +334,4 @@ func (w *world) leaderOf(nodes ...*node) (leader *node) {
 		return leader != nil
 	})
 	return leader
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }

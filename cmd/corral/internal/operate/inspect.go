@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/corral/corral/internal/clock"
 	"github.com/corral/corral/internal/engine/policy"
@@ -132,16 +131,14 @@ func describeInvalidation(key *Key, e *record.Entry, now clock.Unix) {
 	}
 }
 
-// useAfter returns what a node does with a value that has been stale for so long.
-func useAfter(v *record.Value, stale time.Duration, now clock.Unix) policy.Use {
+// stateOf returns what a node goes by, for a value that its age alone makes stale at that time.
+func stateOf(v *record.Value, stale clock.Unix) policy.State {
 	status := policy.Status{
 		Content: policy.Found, Expired: v.ExpiredAt != 0, Provisional: v.Provisional,
 		StaleFor: v.StaleFor, StaleIfError: v.StaleIfError,
 	}
-	if v.Feed.Until != 0 && v.Feed.Until <= now {
-		status.StaleFor = 0
-	}
-	return policy.State{Life: policy.Life{Delta: v.Delta}, Status: &status}.Use(clock.Time(stale))
+	life := policy.Life{Stale: clock.Time(stale), Delta: v.Delta}
+	return policy.State{Life: life, Status: &status, TrustedUntil: clock.Time(v.Feed.Until)}
 }
 
 func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.Head, now clock.Unix) Value {
@@ -149,13 +146,12 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 	if verdict.ExpiredAt != 0 {
 		v.Expire(max(verdict.ExpiredAt, v.At))
 	}
-	left := time.Duration(v.FreshUntil() - now)
+	stale := v.FreshUntil()
 	if v.ExpiredAt != 0 {
-		left = min(left, 0) // as on a node, even if the clock that marked it is ahead
+		stale = min(stale, now) // as on a node, even if the clock that marked it is ahead
 	}
-	if v.Feed.Until != 0 && v.Feed.Until.Sub(now) < left { // it read what its feed cannot follow
-		left = v.Feed.Until.Sub(now)
-	}
+	state := stateOf(&v, stale)
+	left := state.StaleAt().Sub(clock.Time(now))
 	out := Value{
 		Version: v.Version, NotFound: v.NotFound, Bytes: len(v.Data), Data: append([]byte{}, v.Data...),
 		Decoded: diagnosticOf(v.Data), Tags: append([]string{}, v.Tags...),
@@ -163,7 +159,7 @@ func (f *Fleet) valueOf(c protocol.Case, verdict protocol.Verdict, head record.H
 		TTL: Duration(v.TTL), StaleFor: Duration(v.StaleFor), StaleIfError: Duration(v.StaleIfError),
 	}
 	out.Preview = fmt.Sprintf("%.*s", previewLen, out.readable())
-	switch use := useAfter(&v, -left, now); {
+	switch use := state.Use(clock.Time(now)); {
 	case verdict.Deleted:
 		out.State = Deleted
 		out.FreshLeft = 0
