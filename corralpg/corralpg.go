@@ -2,7 +2,7 @@
 // loaded from, whoever made that commit.
 //
 // Prepare the database once, with "corral pg setup". Then every process makes a [Feed], and one of them at a time
-// follows the database by logical replication. Loaders say what they read with [Feed.Depends].
+// follows the database by logical replication. [Feed.Tracer] finds what each loader reads.
 //
 // docs/postgres.md has the set-up, the promise and its limits.
 package corralpg
@@ -58,6 +58,7 @@ type Feed struct {
 	trouble *quiet.Logger
 	once    *onceLogger
 	tables  *tableCache
+	tracer  *tracer
 	marks   *marker
 	close   func()
 
@@ -104,6 +105,7 @@ func New(o Options) (*Feed, error) {
 	f.ctx, f.cancel = context.WithCancel(core.Context())
 	f.once = &onceLogger{log: log, seen: map[warning]bool{}}
 	f.tables = newTableCache(db, f.ctx.Done())
+	f.tracer = newTracer(f)
 	f.marks = newMarker(db, core)
 
 	var unobserve func()

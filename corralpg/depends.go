@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/corral/corral/corralpg/internal/catalog"
+	"github.com/corral/corral/corralpg/internal/sqltext"
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/record"
 )
@@ -21,7 +22,8 @@ const (
 
 var errManyGaps = errors.New("the feed has one gap after another")
 
-// Depends says that the loader which ctx comes from reads the rows of a table whose column equals one of the values:
+// Depends is for what [Feed.Tracer] cannot see, such as a read through another driver or another service. It says that the
+// loader which ctx comes from reads the rows of a table whose column equals one of the values:
 //
 //	feed.Depends(ctx, "orders", "user_id", userID)
 //
@@ -39,7 +41,7 @@ var errManyGaps = errors.New("the feed has one gap after another")
 func (f *Feed) Depends(ctx context.Context, table, column string, values ...any) {
 	if !f.core.Follows(ctx) {
 		if cache, ok := f.core.LoaderOutside(ctx); ok {
-			f.once.warn("corralpg: Depends does nothing for a cache outside the feed's group", table, "the cache is "+cache)
+			f.once.warn("corralpg: Depends does nothing for a cache outside the feed's group", "table", table, "the cache is "+cache)
 		}
 		return
 	}
@@ -95,10 +97,16 @@ func (f *Feed) finishDepending(ctx context.Context, d dependency, unfollowed boo
 		f.core.Depend(ctx, engine.FeedRead{Unfollowed: true})
 		f.countUnfollowed()
 		const message = "corralpg: cannot follow a table, so its values are fresh for MaxLag at most"
-		f.once.warn(message, d.table, why)
+		f.once.warn(message, "table", d.table, why)
 	case why != "":
-		f.once.warn("corralpg: values go on changes to more rows than they read", d.table, why)
+		f.once.warn(impreciseMessage, "table", d.table, why)
 	}
+}
+
+const impreciseMessage = "corralpg: values go on changes to more rows than they read"
+
+func lacksOldValues(column *catalog.Column) string {
+	return column.Name + ": any UPDATE or DELETE takes them, as it is not in the replica identity; see corral pg status"
 }
 
 func (f *Feed) countUnfollowed() { f.state.update(func(s *Stats) { s.Unfollowed++ }) }
@@ -112,7 +120,7 @@ func (d dependency) readOf(tables []*catalog.Table) (read engine.FeedRead, why s
 	for _, t := range tables {
 		column, byKey, whyNot := d.rowsOf(t)
 		if column != nil && !column.HasOldValues {
-			why = column.Name + ": any UPDATE or DELETE takes them, as it is not in the replica identity; see corral pg status"
+			why = lacksOldValues(column)
 		}
 		if column == nil {
 			read.Sources = append(read.Sources, t.Source())
@@ -166,15 +174,10 @@ func (d dependency) rowsOf(t *catalog.Table) (_ *catalog.Column, _ map[string]re
 	return column, byKey, ""
 }
 
-// unquote returns the name that an identifier in SQL stands for. PostgreSQL folds only ASCII.
+// unquote returns the name that an identifier in SQL stands for.
 func unquote(identifier string) string {
 	if len(identifier) > 2 && strings.HasPrefix(identifier, `"`) && strings.HasSuffix(identifier, `"`) {
 		return strings.ReplaceAll(identifier[1:len(identifier)-1], `""`, `"`)
 	}
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r - 'A' + 'a'
-		}
-		return r
-	}, identifier)
+	return sqltext.Fold(identifier)
 }

@@ -16,11 +16,12 @@ type onceLogger struct {
 	seen map[warning]bool
 }
 
-type warning struct{ message, table, why string }
+type warning struct{ message, subject, why string }
 
-func (o *onceLogger) warn(message, table, why string) {
-	if o.isNew(warning{message, table, why}) {
-		o.log.Warn(message, "table", table, "why", why)
+// warn takes the kind of its subject, such as "table" or "query".
+func (o *onceLogger) warn(message, kind, subject, why string) {
+	if o.isNew(warning{message, subject, why}) {
+		o.log.Warn(message, kind, subject, "why", why)
 	}
 }
 

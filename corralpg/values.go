@@ -3,20 +3,17 @@ package corralpg
 import (
 	"database/sql/driver"
 	"reflect"
-	"sync"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/corral/corral/corralpg/internal/catalog"
+	"github.com/corral/corral/corralpg/internal/session"
 )
-
-// typeMaps has maps that are not in use. One remembers its plans, and so is for one goroutine.
-var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 
 // textOf returns a value as pgx would send it to such a column. It reports false for NULL, and if pgx would refuse it.
 func textOf(value any, class catalog.Class) (text string, ok bool) {
-	types := typeMaps.Get().(*pgtype.Map)
-	defer typeMaps.Put(types)
+	types := session.TypeMaps.Get().(*pgtype.Map)
+	defer session.TypeMaps.Put(types)
 	encoded, err := types.Encode(class.Type(), pgtype.TextFormatCode, value, []byte{})
 	return string(encoded), err == nil && encoded != nil
 }

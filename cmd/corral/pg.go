@@ -13,9 +13,10 @@ type pgCmd struct {
 	URL   string `required:"" help:"A direct connection to the primary, as in postgres://user:password@host/database."`
 	Group string `required:"" placeholder:"NAME" help:"The Name of the Group that the feed is for."`
 
-	Setup  pgSetupCmd  `cmd:"" help:"Print the SQL that prepares the database for the group's feed, or run it."`
-	Status pgStatusCmd `cmd:"" help:"Show the slot, who follows it, and the tables that are missing or imprecise."`
-	Remove pgRemoveCmd `cmd:"" help:"Print the SQL that drops the slot, the publication and the triggers, or run it."`
+	Setup   pgSetupCmd   `cmd:"" help:"Print the SQL that prepares the database for the group's feed, or run it."`
+	Status  pgStatusCmd  `cmd:"" help:"Show the slot, who follows it, and the tables that are missing or imprecise."`
+	Explain pgExplainCmd `cmd:"" help:"Show what a loader would depend on if it ran a query, and why."`
+	Remove  pgRemoveCmd  `cmd:"" help:"Print the SQL that drops the slot, the publication and the triggers, or run it."`
 }
 
 type pgSetupCmd struct {
@@ -41,6 +42,18 @@ func (*pgStatusCmd) Help() string {
 
 func (*pgStatusCmd) Run(ctx context.Context, pg *pgCmd) error {
 	return lastProblem(admin.Status(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group}))
+}
+
+type pgExplainCmd struct {
+	SQL string `arg:"" help:"One query, which may have parameters such as $$1."`
+}
+
+func (*pgExplainCmd) Help() string {
+	return "It does not run the query. The role and the search_path are those of --url, so give it the application's."
+}
+
+func (c *pgExplainCmd) Run(ctx context.Context, pg *pgCmd) error {
+	return admin.Explain(ctx, os.Stdout, admin.Options{URL: pg.URL, Group: pg.Group}, c.SQL)
 }
 
 type pgRemoveCmd struct {

@@ -29,6 +29,8 @@ type Options struct {
 	Apply bool
 }
 
+var errNoGroup = errors.New("the group's name is required")
+
 // A session is one call's connection and output.
 type session struct {
 	Options
@@ -39,7 +41,7 @@ type session struct {
 
 func withSession(ctx context.Context, out io.Writer, o Options, do func(*session) error) error {
 	if o.Group == "" {
-		return errors.New("the group's name is required")
+		return errNoGroup
 	}
 	db, err := database.Open(o.URL, o.Group)
 	if err != nil {

@@ -5,8 +5,10 @@ import (
 	"encoding"
 	"maps"
 	"reflect"
+	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
@@ -46,13 +48,41 @@ func (f *Feed) LoaderOutside(ctx context.Context) (cache string, ok bool) {
 	return l.node.cfg.Name, true
 }
 
+// KeysOf returns the texts of the keys that the loader of ctx is for, if ctx is from corral.PerKey and each key has one.
+func (f *Feed) KeysOf(ctx context.Context) (texts []string) {
+	l := f.loaderOf(ctx)
+	if l == nil || !isPerKey(ctx) {
+		return nil
+	}
+	for _, user := range l.keys {
+		text, ok := plainText(user)
+		if !ok {
+			return nil
+		}
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+// OnLoadersGoroutine reports whether a loader has called it, of any cache, while a member's is running. It does not see
+// goroutines that a loader has started. It walks the stack, so it is only for finding a context that a loader has lost.
+func (f *Feed) OnLoadersGoroutine() bool {
+	if f.group.loading.Load() == 0 {
+		return false
+	}
+	var stack [96]uintptr
+	depth := runtime.Callers(0, stack[:])
+	first := runtime.FuncForPC(stack[depth-2]) // the last is the runtime's own
+	return strings.Contains(first.Name(), "engine.(*Node).callWithDeadline.")
+}
+
 // noteIfUnfed logs a member's first value that does not depend on the group's feed. Nothing else shows that a
 // loader has used another context, since the feed takes such queries for those outside loaders.
 func (n *Node) noteIfUnfed(kl keyLoad) {
 	isUnfed := n.feedLag.MaxLag() != 0 && kl.sources.feed.ReadAt == 0 && !kl.flight.disabled
 	if isUnfed && !n.loggedUnfed.Swap(true) {
 		n.log.Trouble("corral: a value depends on nothing that the group's feed follows; "+
-			"if its loader reads that database, it must tell the feed, with the loader's own context", "key", kl.flight.key.user)
+			"if its loader reads that database, it must use a traced connection and its own context", "key", kl.flight.key.user)
 	}
 }
 

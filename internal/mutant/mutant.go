@@ -60,4 +60,15 @@ const (
 	HeldProgress     Safeguard = "held-progress"      // progress waits for the DDL that the leader's catalog shows
 	Epochs           Safeguard = "epochs"             // a crash, and DDL that no trigger reports, are gaps
 	LockToPublish    Safeguard = "lock-to-publish"    // setup waits for the transactions that are writing to a table
+
+	OwnParameters  Safeguard = "own-parameters"   // a subquery's result is not taken for a parameter
+	HiddenCalls    Safeguard = "hidden-calls"     // a function counts, though the plan does not show it
+	JoinedRows     Safeguard = "joined-rows"      // a value depends on the rows that its first ones are joined to
+	OuterJoins     Safeguard = "outer-joins"      // an outer join's condition does not bound the side that it keeps
+	UnionBranches  Safeguard = "union-branches"   // a union's column is not taken for that of its first branch
+	DependThenRead Safeguard = "depend-then-read" // a value depends on rows before the tracer reads their keys
+	SessionScope   Safeguard = "session-scope"    // sessions with another role or search_path do not share a plan
+	PerSession     Safeguard = "per-session"      // what another session could get otherwise is not shared
+	OwnTransaction Safeguard = "own-transaction"  // nor is what was read in the caller's transaction
+	NewPlans       Safeguard = "new-plans"        // plans are made again after a gap
 )

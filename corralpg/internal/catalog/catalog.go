@@ -34,13 +34,18 @@ type Column struct {
 	Quoted string // without its table
 	Class  Class
 
+	Enum, EnumArray uint32 // the OIDs of its type and of arrays of that, if it is an enum
+
 	Indexed      bool // it is in an index or a foreign key
 	IndexIsValid bool
 	HasOldValues bool // if it is indexed: the log has them, since it is in the replica identity of every part
+
+	LeadsIndex bool // an index of all the table's rows starts with it
+	Unique     bool
 }
 
 // All returns every user's table, with only the columns that are indexed.
-func All(ctx context.Context, db *database.DB) ([]*Table, error) { return read(ctx, db, nil) }
+func All(ctx context.Context, db *database.DB) ([]*Table, error) { return read(ctx, db, db.Name, nil) }
 
 // Find returns the relations whose rows a query of this name may read.
 func Find(ctx context.Context, db *database.DB, name string) ([]*Table, error) {
@@ -51,11 +56,11 @@ func Find(ctx context.Context, db *database.DB, name string) ([]*Table, error) {
 	if err != nil || len(oids) == 0 {
 		return nil, err
 	}
-	return read(ctx, db, oids)
+	return read(ctx, db, db.Name, oids)
 }
 
-func read(ctx context.Context, db *database.DB, oids []uint32) ([]*Table, error) {
-	tables, err := database.Collect[*Table](ctx, db, tablesSQL, db.Name, oids)
+func read(ctx context.Context, q database.Querier, publication string, oids []uint32) ([]*Table, error) {
+	tables, err := database.Decode[*Table](ctx, q, tablesSQL, publication, oids)
 	for _, t := range tables {
 		for _, c := range t.Columns {
 			c.Name = t.Name + "." + c.Quoted

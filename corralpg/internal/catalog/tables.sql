@@ -55,6 +55,10 @@ columns as (
 		'Indexed', keyed.root is not null,
 		'IndexIsValid', keyed.valid,
 		'HasOldValues', lacking.root is null,
+		'LeadsIndex', led.is_unique is not null,
+		'Unique', led.is_unique,
+		'Enum', case when base.typtype = 'e' then base.oid::bigint end,
+		'EnumArray', case when base.typtype = 'e' then base.typarray::bigint end,
 		'Class', case
 			when a.attgenerated <> '' then ''
 			when base.oid in ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) then 'integer'
@@ -72,6 +76,10 @@ columns as (
 	left join pg_collation l on l.oid = a.attcollation
 	left join keyed on keyed.root = family.root and keyed.attname = a.attname
 	left join lacking on lacking.root = family.root and lacking.attname = a.attname
+	cross join lateral (
+		select bool_or(indisunique and indnkeyatts = 1) from pg_index
+		where indrelid = family.root and indkey[0] = a.attnum and indisvalid and indpred is null
+	) led(is_unique)
 	where keyed.root is not null or $2::oid[] is not null
 	group by family.root
 )

@@ -2,6 +2,7 @@
 package database
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -53,9 +54,7 @@ func Open(connString, group string) (*DB, error) {
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement // whatever the URL has for the sake of a pooler
 	conn.StatementCacheCapacity = 32
 	conn.ValidateConnect = refuseStandby
-	if conn.ConnectTimeout == 0 {
-		conn.ConnectTimeout = Timeout
-	}
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, Timeout)
 	conn.RuntimeParams["application_name"] = "corral " + protocol.Process()
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	conn.RuntimeParams["search_path"] = "pg_catalog"   // so that no user's function is taken for one of those
@@ -66,7 +65,17 @@ func Open(connString, group string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DB{Pool: pool, Name: nameOf(group), group: group}, nil
+	return &DB{Pool: pool, Name: NameOf(group), group: group}, nil
+}
+
+// ConnectAsApplication opens a connection with no settings but the URL's.
+func ConnectAsApplication(ctx context.Context, connString string) (*pgconn.PgConn, error) {
+	config, err := parse(connString)
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, Timeout)
+	return pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
 }
 
 // parse returns errors that repeat no part of the password.
@@ -116,8 +125,8 @@ const maxGroupInName = 30
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-// nameOf keeps a group's name as it is if it can. Otherwise it adds a hash, after two underscores.
-func nameOf(group string) string {
+// NameOf returns DB.Name for a group. It keeps a group's name as it is if it can. Otherwise it adds a hash, after two underscores.
+func NameOf(group string) string {
 	plain := notInName.ReplaceAllString(strings.ToLower(group), "_")
 	if plain == group && len(plain) <= maxGroupInName {
 		return "corral_" + plain

@@ -11,8 +11,8 @@ func TestEachGroupHasAValidNameOfItsOwn(t *testing.T) {
 	valid := regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 	seen := map[string]string{}
 	for _, group := range []string{"my_shop", "My_shop", "my-shop", "my__shop", "my shop", "商店", "店", long, long + "b",
-		strings.TrimPrefix(nameOf("Shop"), "corral_"), "Shop"} {
-		name := nameOf(group)
+		strings.TrimPrefix(NameOf("Shop"), "corral_"), "Shop"} {
+		name := NameOf(group)
 		if slot := name + "_4294967295"; !valid.MatchString(slot) || seen[name] != "" {
 			t.Errorf("%q has the slot %s, and shares it with %q", group, slot, seen[name])
 		}
@@ -20,7 +20,7 @@ func TestEachGroupHasAValidNameOfItsOwn(t *testing.T) {
 	}
 	// Processes of different releases must agree on these.
 	for group, want := range map[string]string{"my_shop": "corral_my_shop", "my-shop": "corral_my_shop__d703f44cc4ad"} {
-		if got := nameOf(group); got != want {
+		if got := NameOf(group); got != want {
 			t.Errorf("%q is %s, want %s", group, got, want)
 		}
 	}

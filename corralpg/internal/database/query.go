@@ -2,6 +2,7 @@ package database
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,6 +21,31 @@ func Collect[T any](ctx context.Context, db *DB, sql string, args ...any) (value
 		return err
 	})
 	return values, err
+}
+
+// A Querier runs a query of the catalog, with no user's schema in the search_path. It returns each row's only column.
+type Querier interface {
+	Texts(ctx context.Context, sql string, args ...any) ([]string, error)
+}
+
+// Texts makes a DB a Querier.
+func (db *DB) Texts(ctx context.Context, sql string, args ...any) ([]string, error) {
+	return Collect[string](ctx, db, sql, args...)
+}
+
+// Decode runs a query whose rows are JSON.
+func Decode[T any](ctx context.Context, q Querier, sql string, args ...any) ([]T, error) {
+	texts, err := q.Texts(ctx, sql, args...)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(texts))
+	for i, text := range texts {
+		if err := json.Unmarshal([]byte(text), &values[i]); err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
 }
 
 // scan is Collect for a query of one row that should take a moment.

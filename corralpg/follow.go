@@ -1,0 +1,210 @@
+package corralpg
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/corral/corral/corralpg/internal/plan"
+	"github.com/corral/corral/corralpg/internal/session"
+	"github.com/corral/corral/corralpg/internal/sqltext"
+	"github.com/corral/corral/internal/engine"
+	"github.com/corral/corral/internal/mutant"
+)
+
+const (
+	unfollowedMessage = "corralpg: cannot follow a query, so its values are fresh for MaxLag at most"
+	unsharedMessage   = "corralpg: a query's values are neither kept nor shared"
+)
+
+// A following makes a loader depend on what a query or a batch is about to read.
+type following struct {
+	*tracer
+	conn       session.Conn
+	state      *connState
+	statements []*statement
+
+	server server
+	seen   engine.Generation // the latest that the core has returned
+}
+
+func (t *tracer) follow(ctx context.Context, conn *pgx.Conn, queries ...*pgx.QueuedQuery) {
+	f := &following{tracer: t, conn: session.Conn{PgConn: conn.PgConn()}, state: t.stateOf(conn)}
+	for _, query := range queries {
+		f.statements = append(f.statements, f.state.statementsOf(ctx, conn, query)...)
+	}
+	if slices.ContainsFunc(f.statements, (*statement).mayRead) {
+		isFollowed := f.planAndDepend(ctx)
+		f.finish(ctx, isFollowed)
+	}
+	if !f.keepsSession() {
+		f.state.session = nil
+	}
+}
+
+func (s *statement) mayRead() bool { return s.Kind() != sqltext.Control }
+
+// keepsSession reports whether the next statement can go by what is known of the session.
+func (f *following) keepsSession() bool {
+	s := f.state.session
+	if s == nil || (s.Pooled || s.Standby) && !f.conn.InTransaction() {
+		return false
+	}
+	return !slices.ContainsFunc(f.statements, func(s *statement) bool {
+		return s.ChangesSession() || s.plan != nil && s.plan.Unfollowed != ""
+	})
+}
+
+// planAndDepend goes by the plans of the latest generation that it knows, and learns only from depending on them whether
+// that is still the feed's. It reports false if it could not find out what the statements read.
+func (f *following) planAndDepend(ctx context.Context) bool {
+	generation := f.firstGeneration(ctx)
+	for range maxGenerations {
+		f.planAll(ctx, generation)
+		if !f.server.isFollowed {
+			return false
+		}
+		f.dependOnPlans(ctx)
+		if f.seen <= generation {
+			return true
+		}
+		if f.conn.InTransaction() {
+			break // its snapshot may not show the schema as it is now
+		}
+		generation = f.seen
+	}
+	return false
+}
+
+func (f *following) firstGeneration(ctx context.Context) engine.Generation {
+	if f.conn.InTransaction() {
+		if f.state.generation == 0 {
+			f.depend(ctx, engine.FeedRead{})
+			f.state.generation = f.seen
+		}
+		return f.state.generation
+	}
+	if f.generation.Load() == 0 {
+		f.depend(ctx, engine.FeedRead{})
+	}
+	return engine.Generation(f.generation.Load())
+}
+
+// depend is [engine.Feed.Depend] for a read on this connection. Until its server is known, that counts as the primary.
+func (f *following) depend(ctx context.Context, read engine.FeedRead) {
+	s := f.state.session
+	read.Ahead = !f.conn.InTransaction()
+	read.FromPrimary = s == nil || !s.Standby && !s.Pooled // some poolers send reads to replicas
+	f.seen = max(f.seen, f.core.Depend(ctx, read))
+	if known := f.generation.Load(); known < uint64(f.seen) {
+		f.generation.CompareAndSwap(known, uint64(f.seen)) // if this fails, a later call has another try
+	}
+}
+
+// planAll gives each statement a plan.
+func (f *following) planAll(ctx context.Context, generation engine.Generation) {
+	var err error
+	if f.state.session == nil {
+		f.state.session, err = f.conn.State(ctx)
+	}
+	if err == nil {
+		f.server, err = f.servers.of(ctx, f.conn, f.state.session, generation)
+	}
+	var unknown *plan.Plan
+	if err != nil {
+		unknown = plan.Unknown("the session cannot be read: " + plan.Describe(err))
+	}
+	if f.server.isBehind {
+		generation = 0
+	}
+
+	for _, s := range f.statements {
+		switch {
+		case !s.mayRead():
+			s.plan = &plan.Plan{}
+		case unknown != nil:
+			s.plan = unknown
+		default:
+			request := plan.Request{Conn: f.conn, Scope: f.state.session.Scope, Statement: s.Statement, Generation: generation}
+			s.plan, _ = f.planner.Plan(ctx, request) // the plan names the error
+		}
+		if unknown == nil && s.ChangesSession() {
+			unknown = plan.Unknown("an earlier statement that is sent along with it may change the role or the search_path")
+		}
+	}
+}
+
+// dependOnPlans takes all the statements a step at a time, so that a batch costs no more round trips than one query.
+func (f *following) dependOnPlans(ctx context.Context) {
+	keys := f.core.KeysOf(ctx)
+	var bindings []*plan.Binding
+	for _, s := range f.statements {
+		bindings = append(bindings, s.plan.Bind(s.arguments.Texts, keys))
+	}
+	var read engine.FeedRead
+	for {
+		var probes []*plan.Probe
+		for _, b := range bindings {
+			if probe := b.Advance(&read); probe != nil {
+				probes = append(probes, probe)
+			}
+		}
+		if len(probes) == 0 || !mutant.Without(mutant.DependThenRead) {
+			f.depend(ctx, read)
+			read = engine.FeedRead{}
+		}
+		if len(probes) == 0 {
+			break
+		}
+		f.probe(ctx, probes)
+	}
+
+	for _, b := range bindings {
+		for _, column := range b.Imprecise {
+			f.once.warn(impreciseMessage, "column", column.Name, lacksOldValues(column))
+		}
+	}
+}
+
+// probe has nothing to do about an error: a table that is joined to rows which were not found counts whole.
+func (f *following) probe(ctx context.Context, probes []*plan.Probe) {
+	statements := make([]session.Statement, len(probes))
+	for i, p := range probes {
+		statements[i] = p.Statement
+	}
+	results, _ := f.conn.Run(ctx, statements...)
+	for i, rows := range results {
+		probes[i].Found(rows)
+	}
+}
+
+// finish tells the core and the log what could not be followed or must not be shared.
+func (f *following) finish(ctx context.Context, isFollowed bool) {
+	if f.conn.IsClosed() {
+		return // the query will fail, and that is for all who are waiting
+	}
+	for _, s := range f.statements {
+		unfollowed := s.plan.Unfollowed
+		if s.mayRead() {
+			unfollowed = cmp.Or(f.server.whyNot, unfollowed)
+		}
+		isUnshared := s.plan.PerSession != "" && !hasTenantInKey(ctx) && !mutant.Without(mutant.PerSession)
+		switch {
+		case isUnshared:
+			engine.CallOf(ctx).SetCallerOnly()
+			const cure = "; if all callers with one key may see the same, give the query corralpg.TenantInKey(ctx)"
+			f.once.warn(unsharedMessage, "query", s.ForLog(), s.plan.PerSession+cure)
+		case unfollowed != "":
+			f.once.warn(unfollowedMessage, "query", s.ForLog(), unfollowed)
+		default:
+			continue
+		}
+		isFollowed = false
+		f.countUnfollowed()
+	}
+	if !isFollowed {
+		f.depend(ctx, engine.FeedRead{Unfollowed: true})
+	}
+}

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/corral/corral/corralpg/internal/catalog"
+	"github.com/corral/corral/corralpg/internal/memo"
+	"github.com/corral/corral/corralpg/internal/session"
+	"github.com/corral/corral/corralpg/internal/sqltext"
+	"github.com/corral/corral/internal/engine"
+	"github.com/corral/corral/internal/mutant"
+)
+
+// A Planner makes plans and remembers them. It remembers their parts too, so a statement that differs from another only
+// in its constants or in the length of a list takes one round trip. It is safe for concurrent use.
+type Planner struct {
+	Publication string
+
+	plans     memo.Map[scoped, *Plan]
+	reaches   memo.Map[scoped, *catalog.Reach]
+	relations memo.Map[scoped, map[catalog.Relation]*catalog.Scanned]
+}
+
+type scoped struct {
+	session.Scope
+	digest [sha256.Size]byte
+}
+
+// A Request is for the plan of a statement in a session.
+type Request struct {
+	Conn       session.Conn
+	Scope      session.Scope
+	Statement  sqltext.Statement
+	Generation engine.Generation // the connection sees all the DDL before this
+}
+
+func (r Request) key(digest [sha256.Size]byte) scoped {
+	if mutant.Without(mutant.SessionScope) {
+		return scoped{digest: digest}
+	}
+	return scoped{r.Scope, digest}
+}
+
+func digestOf(v any) [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "%#v", v)) }
+
+// Unknown returns the plan of a statement that nothing is known of.
+func Unknown(why string) *Plan { return &Plan{Unfollowed: why, PerSession: why} }
+
+// Plan returns one also with an error, which the plan then names. Only a plan without an error is remembered.
+func (p *Planner) Plan(ctx context.Context, r Request) (*Plan, error) {
+	if setting := r.Conn.UnusualText(); setting != "" {
+		return Unknown(setting), nil
+	}
+	switch r.Statement.Kind() {
+	case sqltext.Control:
+		return &Plan{}, nil
+	case sqltext.FromSession:
+		return Unknown("it is no query, and may return something that the session has"), nil
+	default:
+		return p.plans.Get(ctx, r.key(r.Statement.Digest()), r.Generation, func() (*Plan, error) { return p.make(ctx, r) })
+	}
+}
+
+func (p *Planner) make(ctx context.Context, r Request) (*Plan, error) {
+	names := r.Statement.Names()
+	if mutant.Without(mutant.HiddenCalls) {
+		names.Calls = nil
+	}
+	reach, err := p.reaches.Get(ctx, r.key(digestOf(names)), r.Generation, func() (*catalog.Reach, error) {
+		return catalog.ReachOf(ctx, r.Conn, names, r.Scope.SearchPath())
+	})
+	if err != nil {
+		return Unknown("the catalog cannot be read: " + Describe(err)), err
+	}
+	unfollowed := func(why string) *Plan { return &Plan{Unfollowed: why, PerSession: reach.PerSession} }
+	if reach.Unfollowed != "" || r.Statement.Kind() != sqltext.Query {
+		return unfollowed(cmp.Or(reach.Unfollowed, "it is no query, and may write")), nil
+	}
+
+	made, err := p.makeOfQuery(ctx, r, reach)
+	if err == nil {
+		return made, nil
+	}
+	made = unfollowed("it cannot be explained: " + Describe(err))
+	if isLasting(err) {
+		return made, nil
+	}
+	return made, err
+}
+
+func (p *Planner) makeOfQuery(ctx context.Context, r Request, reach *catalog.Reach) (*Plan, error) {
+	explanation, err := r.Conn.Explain(ctx, r.Statement)
+	if err != nil {
+		return nil, err
+	}
+	t, err := parse(explanation)
+	if err != nil {
+		return nil, err
+	}
+	names := slices.Concat(t.relations(), reach.MaybeEmpty)
+	describe := func() (map[catalog.Relation]*catalog.Scanned, error) {
+		return catalog.Describe(ctx, r.Conn, p.Publication, names)
+	}
+	relations, err := p.relations.Get(ctx, r.key(digestOf(names)), r.Generation, describe)
+	if err != nil {
+		return nil, err
+	}
+	return newPlan(t, reach, relations), nil
+}
+
+// isLasting reports whether an error is about the statement itself, so that asking again would only fill the server's log.
+func isLasting(err error) bool {
+	refused, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{"0A", "22", "23", "42"}, refused.Code[:2])
+}
+
+// Describe returns an error's text, less any part that could repeat one of a statement's constants.
+func Describe(err error) string {
+	refused, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return err.Error()
+	}
+	message, _, _ := strings.Cut(refused.Message, ` at or near "`)
+	if strings.HasPrefix(refused.Code, "22") {
+		message = "a constant is not valid"
+	}
+	return message + " (SQLSTATE " + refused.Code + ")"
+}
