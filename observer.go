@@ -59,7 +59,8 @@ type FeedStats struct {
 	Wildcards uint64 // times that a column had too many changed values to list, so that all its values counted as changed
 	Gaps      uint64 // times that it deleted every value: after DDL, or because changes may have been missed
 
-	// Unfollowed counts the reads by this process's loaders of something that the feed cannot follow.
+	// Unfollowed counts the reads by this process's loaders of something that the feed cannot follow, or that depends
+	// on the database's session.
 	Unfollowed uint64
 }
 

@@ -17,12 +17,6 @@ import (
 func Example() {
 	ctx := context.Background()
 	url := os.Getenv("DATABASE_URL")
-	db, err := pgxpool.New(ctx, url)
-	if err != nil {
-		log.Panic(err)
-	}
-	defer db.Close()
-
 	shop, err := corral.NewGroup(corral.GroupOptions{Name: "shop"}) // with a Store, for more than one process
 	if err != nil {
 		log.Panic(err)
@@ -34,10 +28,20 @@ func Example() {
 	}
 	defer feed.Close()
 
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		log.Panic(err)
+	}
+	config.ConnConfig.Tracer = feed.Tracer()
+	db, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer db.Close()
+
 	prices, err := corral.New(corral.Options[int64, int]{
 		Group: shop, Name: "prices", TTL: time.Hour, NotFound: pgx.ErrNoRows,
 		Load: func(ctx context.Context, id int64) (cents int, err error) {
-			feed.Depends(ctx, "products", "id", id)
 			err = db.QueryRow(ctx, "select cents from products where id = $1", id).Scan(&cents)
 			return cents, err
 		},

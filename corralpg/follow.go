@@ -141,7 +141,9 @@ func (f *following) dependOnPlans(ctx context.Context) {
 	keys := f.core.KeysOf(ctx)
 	var bindings []*plan.Binding
 	for _, s := range f.statements {
-		bindings = append(bindings, s.plan.Bind(s.arguments.Texts, keys))
+		if !ignore.isIn(ctx) {
+			bindings = append(bindings, s.plan.Bind(s.arguments.Texts, keys))
+		}
 	}
 	var read engine.FeedRead
 	for {
@@ -190,13 +192,13 @@ func (f *following) finish(ctx context.Context, isFollowed bool) {
 		if s.mayRead() {
 			unfollowed = cmp.Or(f.server.whyNot, unfollowed)
 		}
-		isUnshared := s.plan.PerSession != "" && !hasTenantInKey(ctx) && !mutant.Without(mutant.PerSession)
+		isUnshared := s.plan.PerSession != "" && !tenantInKey.isIn(ctx) && !mutant.Without(mutant.PerSession)
 		switch {
 		case isUnshared:
 			engine.CallOf(ctx).SetCallerOnly()
 			const cure = "; if all callers with one key may see the same, give the query corralpg.TenantInKey(ctx)"
 			f.once.warn(unsharedMessage, "query", s.ForLog(), s.plan.PerSession+cure)
-		case unfollowed != "":
+		case unfollowed != "" && !ignore.isIn(ctx):
 			f.once.warn(unfollowedMessage, "query", s.ForLog(), unfollowed)
 		default:
 			continue
@@ -204,7 +206,7 @@ func (f *following) finish(ctx context.Context, isFollowed bool) {
 		isFollowed = false
 		f.countUnfollowed()
 	}
-	if !isFollowed {
+	if !isFollowed && !ignore.isIn(ctx) {
 		f.depend(ctx, engine.FeedRead{Unfollowed: true})
 	}
 }

@@ -27,22 +27,6 @@ import (
 // outside a loader. "corral pg explain" shows what a query would depend on.
 func (f *Feed) Tracer() pgx.QueryTracer { return f.tracer }
 
-// TenantInKey returns a context for a loader's queries, with which their results may be kept and shared though they
-// depend on the session: on row-level security, current_setting or current_user. The loader thereby asserts that every
-// caller with its key may see the same, as when the tenant is part of the key.
-//
-// Without it, such a result goes only to the caller whose loader read it. It says nothing of other loaders, even those
-// that this one's reads start.
-func TenantInKey(ctx context.Context) context.Context {
-	return context.WithValue(ctx, tenantInKeyKey{}, engine.CallOf(ctx))
-}
-
-type tenantInKeyKey struct{}
-
-func hasTenantInKey(ctx context.Context) bool {
-	return ctx.Value(tenantInKeyKey{}) == engine.CallOf(ctx)
-}
-
 type tracer struct {
 	*Feed
 	key        string // of a connection's state in its CustomData, which other feeds may use too

@@ -2,9 +2,15 @@ module github.com/corral/corral/examples
 
 go 1.26.0
 
-replace github.com/corral/corral => ../
+replace (
+	github.com/corral/corral => ../
+	github.com/corral/corral/corralpg => ../corralpg
+)
 
-require github.com/corral/corral v0.0.0
+require (
+	github.com/corral/corral v0.0.0
+	github.com/corral/corral/corralpg v0.0.0
+)
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
@@ -16,6 +22,8 @@ require (
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/dunglas/httpsfv v1.1.0 // indirect
+	github.com/jackc/pgio v1.0.0 // indirect
+	github.com/jackc/pglogrepl v0.0.0-20251213150135-2e8d0df862c1 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect

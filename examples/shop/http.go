@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,8 +19,7 @@ func (s *shop) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /products/{id}", s.pages.Handler(endpoint(s.getProduct)))
 	mux.Handle("GET /trending", s.pages.Handler(endpoint(s.getTrending)))
-	mux.Handle("PUT /products/{id}/price", update("cents", 1e9, s.setPrice))
-	mux.Handle("POST /sellers/{id}/discount", update("percent", 100, s.discount))
+	mux.Handle("PUT /products/{id}/price", endpoint(s.putPrice))
 	return http.NewCrossOriginProtection().Handler(mux)
 }
 
@@ -45,16 +43,13 @@ func (s *shop) getTrending(r *http.Request) (any, error) {
 	return s.offers(r.Context(), ids...)
 }
 
-// update returns the endpoint of a write that takes the path's id and one number from the form.
-func update(field string, most int64, write func(ctx context.Context, id, n int64) error) endpoint {
-	return func(r *http.Request) (any, error) {
-		id, err1 := number("id", r.PathValue("id"), math.MaxInt64)
-		n, err2 := number(field, r.FormValue(field), most)
-		if err := errors.Join(err1, err2); err != nil {
-			return nil, err
-		}
-		return nil, write(r.Context(), id, n)
+func (s *shop) putPrice(r *http.Request) (any, error) {
+	id, err1 := number("id", r.PathValue("id"), math.MaxInt64)
+	cents, err2 := number("cents", r.FormValue("cents"), 1e9)
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
 	}
+	return nil, s.setPrice(r.Context(), id, cents)
 }
 
 func number(name, text string, most int64) (int64, error) {

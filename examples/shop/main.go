@@ -3,8 +3,6 @@ package main
 
 import (
 	"context"
-	_ "embed"
-	"errors"
 	"flag"
 	"log"
 	"net/http"
@@ -17,18 +15,14 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/corralpg"
 	"github.com/corral/corral/store/redisstore"
 )
-
-//go:embed schema.sql
-var schema string
 
 var (
 	listen      = flag.String("listen", "127.0.0.1:8080", "address to serve on")
 	postgresURL = flag.String("postgres", "postgres:///shop", "URL of the database")
 	redisAddr   = flag.String("redis", "127.0.0.1:6379", "address of Redis")
-	redisWait   = flag.Duration("redis-timeout", 250*time.Millisecond, "how long to wait for Redis")
-	initDB      = flag.Bool("init", false, "create and fill the tables, and exit")
 )
 
 func main() {
@@ -38,33 +32,39 @@ func main() {
 	}
 }
 
-func run() (err error) {
+func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-
-	pool, err := pgxpool.New(ctx, *postgresURL)
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	if *initDB {
-		_, err := pool.Exec(ctx, schema)
-		return err
-	}
 
 	rdb := redis.NewClient(&redis.Options{Addr: *redisAddr})
 	defer rdb.Close()
 	store := redisstore.New(rdb)
 	defer store.Close()
 
-	group, err := corral.NewGroup(corral.GroupOptions{Name: "shop", Store: store, StoreTimeout: *redisWait})
+	group, err := corral.NewGroup(corral.GroupOptions{Name: "shop", Store: store})
 	if err != nil {
 		return err
 	}
-	// Close hands leases back, and says if an invalidation was lost. It needs the store, so it comes first.
-	defer func() { err = errors.Join(err, group.Close()) }()
+	defer group.Close() // which hands leases back, and so comes before the store's
 
-	s, err := newShop(group, db{pool})
+	feed, err := corralpg.New(corralpg.Options{Group: group, URL: *postgresURL})
+	if err != nil {
+		return err
+	}
+	defer feed.Close()
+
+	config, err := pgxpool.ParseConfig(*postgresURL)
+	if err != nil {
+		return err
+	}
+	config.ConnConfig.Tracer = feed.Tracer() // so each value depends on the rows that its loader reads
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+
+	s, err := newShop(group, feed, db{pool})
 	if err != nil {
 		return err
 	}

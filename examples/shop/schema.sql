@@ -1,4 +1,4 @@
--- 1,000 products of 20 sellers, and enough sales that ranking them takes a while.
+-- 1,000 products, and enough sales that ranking them takes a while.
 
 CREATE TABLE products (
     id   bigint PRIMARY KEY,
@@ -7,10 +7,8 @@ CREATE TABLE products (
 
 CREATE TABLE prices (
     product bigint PRIMARY KEY REFERENCES products,
-    seller  bigint NOT NULL,
     cents   bigint NOT NULL CHECK (cents >= 0)
 );
-CREATE INDEX ON prices (seller);
 
 CREATE TABLE sales (
     product bigint      NOT NULL,
@@ -18,7 +16,7 @@ CREATE TABLE sales (
 );
 
 INSERT INTO products SELECT n, 'Product ' || n FROM generate_series(1, 1000) n;
-INSERT INTO prices SELECT id, id % 20 + 1, 1000 + id FROM products;
+INSERT INTO prices SELECT id, 1000 + id FROM products;
 
 -- The lower a product's number, the more it sells.
 INSERT INTO sales

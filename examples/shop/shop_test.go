@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,12 +17,18 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/multitracer"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/corralpg"
+	"github.com/corral/corral/corralpg/admin"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store/redisstore"
 )
+
+//go:embed schema.sql
+var schema string
 
 var table = regexp.MustCompile(`(?:FROM|UPDATE) (\w+)`)
 
@@ -56,25 +64,36 @@ type instance struct {
 	shop *shop
 }
 
-func startInstance(t *testing.T, dbURL string, redis *testserver.Server, log *queryLog, wait time.Duration) instance {
+func startInstance(t *testing.T, dbURL string, redis *testserver.Server, log *queryLog) instance {
+	store := redisstore.New(redis.Client())
+	group, err := corral.NewGroup(corral.GroupOptions{Name: "shop", Store: store, StoreTimeout: time.Minute})
+	must(t, err)
+	feed, err := corralpg.New(corralpg.Options{Group: group, URL: dbURL, MaxLag: time.Minute})
+	must(t, err)
 	config, err := pgxpool.ParseConfig(dbURL)
 	must(t, err)
-	config.ConnConfig.Tracer = log
+	config.ConnConfig.Tracer = multitracer.New(feed.Tracer(), log)
 	pool, err := pgxpool.NewWithConfig(t.Context(), config)
 	must(t, err)
-	t.Cleanup(pool.Close)
-	store := redisstore.New(redis.Client())
-	group, err := corral.NewGroup(corral.GroupOptions{Name: "shop", Store: store, StoreTimeout: wait})
-	must(t, err)
-	s, err := newShop(group, db{pool})
+	s, err := newShop(group, feed, db{pool})
 	must(t, err)
 	server := httptest.NewServer(s.handler())
 	t.Cleanup(func() {
 		server.Close()
+		pool.Close()
+		feed.Close()
 		must(t, group.Close())
 		store.Close()
 	})
-	return instance{server, s}
+	in := instance{server, s}
+	in.sync(t)
+	return in
+}
+
+func (in instance) sync(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(t, in.shop.feed.Sync(ctx))
 }
 
 func must(t *testing.T, err error) {
@@ -125,14 +144,12 @@ func (in instance) wantPrices(t *testing.T, path, want string) {
 
 // The steps share the servers and what is cached, and so run in order.
 func TestTwoInstancesActAsOneCache(t *testing.T) {
-	redis, postgres := testserver.Redis(t), testserver.Postgres(t)
-	admin, err := pgx.Connect(t.Context(), postgres)
-	must(t, err)
-	defer admin.Close(context.Background())
-	_, err = admin.Exec(t.Context(), schema)
-	must(t, err)
+	redis := testserver.Redis(t)
+	postgres := testserver.StartPostgres(t, "-c", "wal_level=logical", "-c", "max_slot_wal_keep_size=1GB")
+	postgres.SQL(schema)
+	must(t, admin.Setup(t.Context(), io.Discard, admin.Options{URL: postgres.URL(), Group: "shop", Apply: true}))
 	log := new(queryLog)
-	a, b := startInstance(t, postgres, redis, log, time.Minute), startInstance(t, postgres, redis, log, time.Minute)
+	a, b := startInstance(t, postgres.URL(), redis, log), startInstance(t, postgres.URL(), redis, log)
 
 	t.Run("a missing row is a 404 that both remember", func(t *testing.T) {
 		a.do(t, "GET /products/5000", http.StatusNotFound)
@@ -157,42 +174,44 @@ func TestTwoInstancesActAsOneCache(t *testing.T) {
 		herd.Wait()
 		log.want(t, "sales[10]", "products[[1 3 4 5 6 7 8 9 10]]", "prices[[1 3 4 5 6 7 8 9 10]]")
 	})
-	t.Run("a new price shows on every page of the other instance", func(t *testing.T) {
-		a.do(t, "PUT /products/2/price?cents=750", http.StatusNoContent)
-		time.Sleep(time.Second) // a price that is read within OriginLag would be read once more, in a later step
-		b.wantPrices(t, "/trending", "1001 750 1003 1004 1005 1006 1007 1008 1009 1010")
-		b.wantPrices(t, "/products/2", "750")
-		log.want(t, "prices[2 750]", "prices[[2]]")
+	t.Run("a price from psql shows on every page, and reloads that price alone", func(t *testing.T) {
+		postgres.SQL("UPDATE prices SET cents = 750 WHERE product = 3; INSERT INTO sales VALUES (1, now())")
+		b.sync(t)
+		b.wantPrices(t, "/trending", "1001 1002 750 1004 1005 1006 1007 1008 1009 1010")
+		b.wantPrices(t, "/products/3", "750")
+		log.want(t, "prices[[3]]")
 	})
-	t.Run("a discount reloads that seller's prices alone, and the pages that show them", func(t *testing.T) {
-		a.wantPrices(t, "/products/21", "1021")
-		log.want(t, "products[[21]]", "prices[[21]]")
-		b.do(t, "POST /sellers/2/discount?percent=50", http.StatusNoContent)
-		reads := a.shop.prices.Stats().Reads
-		if a.wantPrices(t, "/products/2", "750"); a.shop.prices.Stats().Reads != reads {
-			t.Error("another seller's page was built again")
-		}
-		a.wantPrices(t, "/products/21", "510")
-		a.wantPrices(t, "/trending", "500 750 1003 1004 1005 1006 1007 1008 1009 1010")
-		log.want(t, "prices[2 50]", "prices[[21]]", "prices[[1]]")
+	t.Run("a writer reads its own price", func(t *testing.T) {
+		a.do(t, "PUT /products/2/price?cents=500", http.StatusNoContent)
+		a.wantPrices(t, "/products/2", "500")
+		log.want(t, "prices[2 500]", "prices[[2]]")
+	})
+	t.Run("a new product is no longer a 404", func(t *testing.T) {
+		postgres.SQL("INSERT INTO products VALUES (5000, 'Product 5000'); INSERT INTO prices VALUES (5000, 1)")
+		a.sync(t)
+		a.wantPrices(t, "/products/5000", "1")
+		log.want(t, "products[[5000]]", "prices[[5000]]")
 	})
 	t.Run("bad requests change nothing", func(t *testing.T) {
 		a.do(t, "GET /products/two", http.StatusBadRequest)
 		a.do(t, "PUT /products/2/price?cents=-1", http.StatusBadRequest)
-		a.do(t, "POST /sellers/2/discount?percent=101", http.StatusBadRequest)
-		a.do(t, "PUT /products/5000/price?cents=1", http.StatusNotFound)
-		log.want(t, "prices[5000 1]")
+		a.do(t, "PUT /products/6000/price?cents=1", http.StatusNotFound)
+		log.want(t, "prices[6000 1]")
 	})
-	t.Run("without Redis it still sells, and the new price arrives later", func(t *testing.T) {
-		b.wantPrices(t, "/products/3", "1003")
-		impatient := startInstance(t, postgres, redis, log, 250*time.Millisecond)
-		redis.Freeze()
-		impatient.do(t, "PUT /products/3/price?cents=1", http.StatusAccepted)
-		impatient.wantPrices(t, "/products/3", "1")
-		redis.Thaw()
-		testserver.Await(t, "the invalidation to be retried", func() bool {
-			return impatient.shop.products.Stats().OwedInvalidations == 0
-		})
-		b.wantPrices(t, "/products/3", "1")
+	t.Run("a write that the feed cannot bring is accepted", func(t *testing.T) {
+		a.shop.feed.Close()
+		a.do(t, "PUT /products/3/price?cents=1", http.StatusAccepted)
 	})
+}
+
+func TestTheDemoShowsAPriceFromPsql(t *testing.T) {
+	testserver.Long(t)
+	addr := testserver.FreeAddr(t)
+	page := `\! curl -s ` + addr + "/products/1\n"
+	demo := exec.CommandContext(t.Context(), "./demo", addr)
+	demo.Stdin = strings.NewReader(page + "UPDATE prices SET cents = 750 WHERE product = 1;\n\\! sleep 5\n" + page)
+	out, err := demo.CombinedOutput()
+	if err != nil || !regexp.MustCompile(`(?s)"cents":1001.*"cents":750`).Match(out) {
+		t.Errorf("%v:\n%s", err, out)
+	}
 }

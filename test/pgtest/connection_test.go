@@ -104,6 +104,8 @@ func TestCloseLeavesNoGoroutineAndNoConnection(t *testing.T) {
 		n.keep(lookup("counters", "id", i))
 		w.ok(n.Close())
 		w.ok(n.group.Close())
+		w.ok(n.sql.Close())
+		n.db.Close()
 	}
 	w.ok(before.AwaitOnly(patience))
 	w.awaitRows("select 1 from pg_stat_activity where usename = 'feed' having count(*) = 0")
@@ -194,7 +196,7 @@ func TestTheLeaderLeavesAnOldPrimaryThatStaysUp(t *testing.T) {
 
 	standby.Promote()
 	link.Point(standby.Server)
-	w.db.Reset()
+	w.reconnect()
 	w.exec("update counters set version = 1")
 	n.awaitLog("there is no replication slot")
 	time.Sleep(shortLag)

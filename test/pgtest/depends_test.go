@@ -10,10 +10,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral"
-	"github.com/corral/corral/internal/testserver"
 )
 
 const shop = `
@@ -288,49 +286,6 @@ func TestWhatCannotBeFollowedIsFreshForMaxLagAtMost(t *testing.T) {
 	n.wantRight(scan("scratch"))
 }
 
-func TestUnderPerKeyOneRowTakesOneKeyOfABatch(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, `create table prices (id int primary key, cents int);
-		insert into prices select i, 0 from generate_series(1, 1000) i`)
-	w.storeURL = testserver.Redis(t).URL()
-	w.setup()
-	n := w.node(nodeOptions{})
-	prices, err := corral.New(corral.Options[int, int]{
-		Group: n.group, Name: "prices", TTL: time.Hour, OriginLag: -1,
-		LoadMany: func(ctx context.Context, ids []int) (map[int]int, error) {
-			n.Depends(corral.PerKey(ctx), "prices", "id", ids)
-			found := map[int]int{}
-			var id, cents int
-			result, _ := w.db.Query(ctx, "select id, cents from prices where id = any($1)", ids)
-			_, err := pgx.ForEachRow(result, []any{&id, &cents}, func() error {
-				found[id] = cents
-				return nil
-			})
-			return found, err
-		},
-	})
-	w.ok(err)
-	var ids []int
-	for id := range 1000 {
-		ids = append(ids, id+1)
-	}
-	_, err = prices.GetMany(t.Context(), ids, nil)
-	w.ok(err)
-
-	w.exec("update prices set cents = id where id % 100 = 0")
-	n.sync()
-	got, err := prices.GetMany(t.Context(), ids, nil)
-	w.ok(err)
-	for id := 100; id <= 1000; id += 100 {
-		if got[id] != id {
-			t.Errorf("%s of %d: %d", wrongRead, id, got[id])
-		}
-	}
-	if again := prices.Stats().Loads - 1000; again != 10 {
-		t.Errorf("10 rows changed, and %d keys were loaded again", again)
-	}
-}
-
 func TestDependsMayComeAfterItsQuery(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, shop)
@@ -338,7 +293,7 @@ func TestDependsMayComeAfterItsQuery(t *testing.T) {
 	n := w.node(nodeOptions{})
 	q := user(1)
 	_, err := n.cache.Get(t.Context(), q.String(), func(ctx context.Context, _ string) (string, error) {
-		text, err := runQuery(ctx, w.db, q.sql, q.args)
+		text, err := runQuery(ctx, w.db, q.sql, q.args...)
 		if n.loads.Add(1) == 1 {
 			_, err = w.db.Exec(ctx, "update users set name = 'meanwhile' where id = 1")
 			err = errors.Join(err, n.Sync(ctx))

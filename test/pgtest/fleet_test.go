@@ -173,8 +173,7 @@ func (f *fleet) isExcused(since time.Time) bool {
 
 func (f *fleet) loader(m *member) func(context.Context, int) (int, error) {
 	return func(ctx context.Context, row int) (int, error) {
-		m.node.Depends(ctx, "counters", "id", row)
-		version, err := f.versionOf(ctx, row)
+		version, err := versionOf(ctx, m.node.db, row)
 		time.Sleep(loadTime)
 		if err != nil {
 			f.failedLoads[row].Add(1)
@@ -185,8 +184,8 @@ func (f *fleet) loader(m *member) func(context.Context, int) (int, error) {
 	}
 }
 
-func (f *fleet) versionOf(ctx context.Context, row int) (version int, _ error) {
-	err := f.db.QueryRow(ctx, "select version from counters where id = $1", pgx.QueryExecModeExec, row).Scan(&version)
+func versionOf(ctx context.Context, db querier, row int) (version int, _ error) {
+	err := db.QueryRow(ctx, "select version from counters where id = $1", pgx.QueryExecModeExec, row).Scan(&version)
 	return version, err
 }
 
@@ -216,7 +215,7 @@ func (f *fleet) change(row int) {
 // noteRow is for a row that something other than change may have changed. It returns its version.
 func (f *fleet) noteRow(row int) int {
 	f.Helper()
-	version, err := f.versionOf(f.Context(), row)
+	version, err := versionOf(f.Context(), f.db, row)
 	f.ok(err)
 	f.history.noteCurrent(row, version)
 	return version

@@ -17,16 +17,29 @@ func TestAReadIsWrongWithoutEachSafeguard(t *testing.T) {
 	tests := filepath.Join(t.TempDir(), "tests")
 	testserver.Run(t, "go", "test", "-c", "-tags", "mutants", "-o", tests, ".")
 	const random = "TestNoReadIsWrongUnderRandomWrites/Redis"
+	const generated = "TestNoGeneratedQueryOutlastsAChangeToItsAnswer"
+	const hidden = "TestWhatAPlanHidesOrMisnamesLosesNoChange"
 	for safeguard, test := range map[mutant.Safeguard]string{
 		mutant.UnknownOldValues: random,
 		mutant.Truncation:       random,
-		mutant.SchemaChanges:    random,
+		mutant.SchemaChanges:    "TestDDLTakesTheValuesThatItChanges",
 		mutant.VisibleFirst:     "TestACommitIsPublishedOnlyOnceReadersSeeIt",
 		mutant.StandbysAtGap:    "TestAGapIsPublishedOnlyOnceReadersSeeItsCommits",
 		mutant.OpenAtGap:        "TestASkippedCommitWhoseBackendStallsIsNotLost",
 		mutant.HeldProgress:     "TestSyncWaitsForDDLThatANewLeadersCatalogAlreadyShows",
 		mutant.Epochs:           "TestDDLThatNoTriggerReportsIsAGap",
 		mutant.LockToPublish:    "TestSetupWaitsForATablesWritersAndHoldsUpNoOthers",
+
+		mutant.JoinedRows:     generated,
+		mutant.OuterJoins:     generated,
+		mutant.UnionBranches:  hidden,
+		mutant.OwnParameters:  hidden,
+		mutant.HiddenCalls:    hidden,
+		mutant.NewPlans:       hidden,
+		mutant.DependThenRead: "TestARowThatChangesJustAfterItsProbeTakesTheValue",
+		mutant.SessionScope:   "TestSessions/each_schema",
+		mutant.PerSession:     "TestSessions/row-level",
+		mutant.OwnTransaction: "TestTransactions/the_caller",
 	} {
 		cmd := exec.CommandContext(t.Context(), tests, "-test.run", test)
 		cmd.Env = append(os.Environ(), fmt.Sprint(mutant.Env, "=", safeguard))

@@ -28,6 +28,9 @@ const randomSchema = `
 	create table early partition of events for values from (minvalue) to (4);
 	create table late partition of events default;
 	create index on events (user_id);
+	create view spenders as select user_id, sum(total)::int total from orders group by user_id;
+	create view owned as select id, user_id from orders union all select id, user_id from notes;
+	create view lines as select o.id, user_id, score from orders o join users u on u.id = o.user_id;
 	insert into notes select 0, null, string_agg(md5(i::text), '') from generate_series(1, 500) i;`
 
 // writes have {} for a random id. Many break a constraint, and so roll back.
@@ -55,7 +58,9 @@ var writes = []string{
 var rareWrites = []string{
 	"truncate orders",
 	"truncate early",
-	"alter table orders alter total type int using total + 1",
+	"alter table events add extra int default {}; update events set user_id = extra; alter table events drop extra",
+	`create or replace view lines as select o.id, user_id, score from orders o join users u on u.id = o.user_id
+		where score <> {}`,
 }
 
 func randomTransaction(random *rand.Rand) string {
@@ -70,16 +75,20 @@ func randomTransaction(random *rand.Rand) string {
 	if random.IntN(8) == 0 {
 		end = "rollback"
 	}
-	sql := "begin; set local deadlock_timeout = '10ms'; " + strings.Join(statements, "; ") + "; " + end
+	return withIDs(random, "begin; set local deadlock_timeout = '10ms'; "+strings.Join(statements, "; ")+"; "+end)
+}
+
+func withIDs(random *rand.Rand, sql string) string {
 	for strings.Contains(sql, "{}") {
 		sql = strings.Replace(sql, "{}", fmt.Sprint(random.IntN(ids)), 1)
 	}
 	return sql
 }
 
-func randomQueries() []query {
+// declaredQueries are those whose loaders call Depends.
+func declaredQueries() []query {
 	queries := []query{scan("users"), {sql: "select sum(total) from orders", reads: []read{rows("orders", "")}}}
-	for id := range ids {
+	for id := 0; id < ids; id += 2 {
 		queries = append(queries,
 			user(id), ordersOf(id),
 			lookup("users", "email", fmt.Sprint(id, "@example.com")),
@@ -96,7 +105,7 @@ func randomQueries() []query {
 
 func TestNoReadIsWrongUnderRandomWrites(t *testing.T) {
 	t.Parallel()
-	rounds := 6
+	rounds := 4
 	if os.Getenv("CORRAL_TEST_LONG") != "" {
 		rounds = 120
 	}
@@ -119,10 +128,15 @@ func TestNoReadIsWrongUnderRandomWrites(t *testing.T) {
 			near := nodeOptions{nearTTL: time.Hour}
 			nodes := []*node{w.node(nodeOptions{}), w.node(near), w.node(near)}
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
-			queries := randomQueries()
+			generated := make([]query, 24)
+			for i := range generated {
+				generated[i] = generate(random)
+			}
 
 			var reads, loads int
 			for range rounds {
+				generated[random.IntN(len(generated))] = generate(random)
+				queries := append(declaredQueries(), generated...)
 				w.writeAndRead(random, nodes, queries)
 				loads += w.compare(nodes, queries)
 				reads += 2 * len(nodes) * len(queries)

@@ -27,7 +27,7 @@ func TestPostgresShutsDownUnderAFeedWhichRecoversWhenItIsBack(t *testing.T) {
 	f.runFor(f.maxLag)
 
 	w.pg.Start()
-	w.db.Reset()
+	w.reconnect()
 	f.change(rowB)
 	f.awaitFeed()
 	f.readAll()
@@ -85,7 +85,7 @@ func testCrash(t *testing.T, crashAndRecover func(_ *world, walWriter *os.Proces
 	}
 
 	crashAndRecover(w, walWriter)
-	w.db.Reset()
+	w.reconnect()
 	if f.noteRow(rowA) != before {
 		t.Fatal("the test is at fault: the commit has outlasted the crash")
 	}
@@ -139,7 +139,7 @@ func testFailover(w *world, standby *testserver.PostgresServer, redirect func())
 	standby.Start()
 	redirect()
 	standby.Promote()
-	w.db.Reset()
+	w.reconnect()
 	if f.noteRow(rowA) != before {
 		w.Fatal("the test is at fault: the standby has the commit")
 	}

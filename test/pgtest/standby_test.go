@@ -15,7 +15,7 @@ func newWorldWithStandby(t *testing.T) (_ *world, standby *testserver.PostgresSe
 	w := newCountersWorld(t, "-c", "synchronous_standby_names=standby", "-c", "synchronous_commit=local")
 	standby = w.pg.Standby("standby", "-c", "recovery_min_apply_delay=100ms")
 	w.exec("alter role postgres set synchronous_commit = remote_apply")
-	w.db.Reset()
+	w.reconnect()
 	return w, standby
 }
 

@@ -3,6 +3,7 @@ package pgtest
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"gorm.io/gorm"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/corralpg"
@@ -34,8 +36,9 @@ var logical = []string{"-c", "wal_level=logical", "-c", "max_slot_wal_keep_size=
 type world struct {
 	*testing.T
 	pg    *testserver.PostgresServer
-	url   string        // for a superuser
-	db    *pgxpool.Pool // the application's
+	url   string          // for a superuser
+	db    *pgxpool.Pool   // for writers, and for loaders that call Depends
+	pools []*pgxpool.Pool // that one, and the nodes'
 	group string
 
 	storeURL string // or "" for memory, which the nodes share
@@ -56,10 +59,27 @@ func newWorld(t *testing.T, schema string, args ...string) *world {
 func (w *world) connect(url string) {
 	w.Helper()
 	w.url = url
-	var err error
-	w.db, err = pgxpool.New(w.Context(), url+"&pool_max_conns=12")
+	w.db = w.pool(url, nil)
+}
+
+// pool takes a nil tracer too.
+func (w *world) pool(url string, tracer pgx.QueryTracer) *pgxpool.Pool {
+	w.Helper()
+	config, err := pgxpool.ParseConfig(url + "&pool_max_conns=12")
 	w.ok(err)
-	w.Cleanup(w.db.Close)
+	config.ConnConfig.Tracer = tracer
+	pool, err := pgxpool.NewWithConfig(w.Context(), config)
+	w.ok(err)
+	w.Cleanup(pool.Close)
+	w.pools = append(w.pools, pool)
+	return pool
+}
+
+// reconnect closes the application's connections.
+func (w *world) reconnect() {
+	for _, pool := range w.pools {
+		pool.Reset()
+	}
 }
 
 // in returns the world for a subtest.
@@ -100,7 +120,7 @@ func (w *world) begin(sql string) pgx.Tx {
 // text returns the answer to a query as a node would give it.
 func (w *world) text(sql string, args ...any) string {
 	w.Helper()
-	text, err := runQuery(w.Context(), w.db, sql, args)
+	text, err := runQuery(w.Context(), w.db, sql, args...)
 	if errors.Is(err, corral.ErrNotFound) {
 		return notFound
 	}
@@ -109,20 +129,6 @@ func (w *world) text(sql string, args ...any) string {
 }
 
 const notFound = "not found"
-
-func runQuery(ctx context.Context, db *pgxpool.Pool, sql string, args []any) (string, error) {
-	var text *string
-	// This mode prepares nothing, so it suits a pooler and a schema that changes.
-	args = append([]any{pgx.QueryExecModeExec}, args...)
-	err := db.QueryRow(ctx, "select string_agg(r::text, ' ' order by r::text) from ("+sql+") r", args...).Scan(&text)
-	if err != nil {
-		return "", err
-	}
-	if text == nil {
-		return "", corral.ErrNotFound
-	}
-	return *text, nil
-}
 
 // A command is one of package admin's.
 type command = func(context.Context, io.Writer, admin.Options) error
@@ -158,12 +164,15 @@ func (w *world) wantText(text string, parts ...string) {
 	}
 }
 
-// A query is SQL, and what its loader says that it reads.
+// A query is SQL for a loader.
 type query struct {
 	sql   string
 	args  []any
-	reads []read
+	reads []read // for Depends. With none, it goes through a traced connection
+	via   string // the name of a driver for that
 }
+
+func traced(sql string, args ...any) query { return query{sql: sql, args: args} }
 
 // A read is the arguments of Depends.
 type read struct {
@@ -184,12 +193,15 @@ func scan(table string) query {
 	return query{sql: "select * from " + table, reads: []read{rows(table, "")}}
 }
 
-func (q query) String() string { return fmt.Sprint(q.sql, " ", q.args) }
+func (q query) String() string { return fmt.Sprint(q.sql, " ", q.args, q.via) }
 
 // A node is one process.
 type node struct {
 	*corralpg.Feed
 	w     *world
+	db    *pgxpool.Pool // traced
+	sql   *sql.DB
+	gorm  *gorm.DB
 	group *corral.Group
 	log   *rig.LogBook
 	cache *corral.Cache[string, string]
@@ -227,6 +239,7 @@ func (w *world) start(o nodeOptions) *node {
 	})
 	w.ok(err)
 	w.Cleanup(func() { n.Close() })
+	n.connect(w.url)
 
 	member := func(name string) *corral.Cache[string, string] {
 		// Without OriginLag, which would end a wrong value within a second.
@@ -258,12 +271,24 @@ func (n *node) sync() {
 
 // tryGet reads through the cache.
 func (n *node) tryGet(ctx context.Context, q query) (string, error) {
-	text, err := n.cache.Get(ctx, q.String(), func(ctx context.Context, _ string) (string, error) {
-		n.loads.Add(1)
+	return n.tryLoader(ctx, q.String(), func(ctx context.Context) (string, error) {
+		if len(q.reads) == 0 {
+			return textOf(drivers[q.via](ctx, n, asText(q.sql), q.args))
+		}
 		for _, r := range q.reads {
 			n.Depends(ctx, r.table, r.column, r.values...)
 		}
-		return runQuery(ctx, n.w.db, q.sql, q.args)
+		return runQuery(ctx, n.w.db, q.sql, q.args...)
+	})
+}
+
+// A loader is for any key.
+type loader = func(context.Context) (string, error)
+
+func (n *node) tryLoader(ctx context.Context, key string, load loader) (string, error) {
+	text, err := n.cache.Get(ctx, key, func(ctx context.Context, _ string) (string, error) {
+		n.loads.Add(1)
+		return load(ctx)
 	})
 	if errors.Is(err, corral.ErrNotFound) {
 		return notFound, nil

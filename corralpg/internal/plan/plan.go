@@ -92,11 +92,13 @@ func inOrder(scans []*Scan) (ordered []*Scan) {
 		left = slices.DeleteFunc(left, func(s *Scan) bool { return s == next })
 		for _, b := range next.Bounds {
 			switch {
-			case b.From == nil:
-			case !isUnusable(b) && !slices.Contains(b.From.joinedBy, b.FromColumn):
+			case b.From == nil, !isPlaced[b.From]:
+			case len(b.From.Bounds) == 0:
+				next.Why = cmp.Or(next.Why, "it is joined to "+b.From.Alias+", whose rows nothing limits either")
+			case isUnusable(b):
+				next.Why = cmp.Or(next.Why, "it is joined to "+b.From.Alias+", "+b.From.whyNoProbe(b.From.Bounds[0]))
+			case !slices.Contains(b.From.joinedBy, b.FromColumn):
 				b.From.joinedBy = append(b.From.joinedBy, b.FromColumn)
-			case isUnusable(b) && isPlaced[b.From] && len(b.From.Bounds) > 0:
-				next.Why = "it is joined to " + b.From.Alias + ", " + b.From.whyNoProbe(b.From.Bounds[0])
 			}
 		}
 		next.Bounds = slices.DeleteFunc(next.Bounds, isUnusable)

@@ -1,0 +1,412 @@
+package pgtest
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/corral/corral/corralpg"
+	"github.com/corral/corral/corralpg/admin"
+	"github.com/corral/corral/internal/testserver"
+)
+
+const items = `
+	create table items (order_id int, line int, name text, primary key (order_id, line));
+	insert into items select i, 1, 'item' from generate_series(1, 9) i;
+	create index on orders (user_id);`
+
+const buyerSQL = "select name from orders o join users u on u.id = o.user_id where o.id = $1"
+
+func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+items+partitioned+`
+		create view sums as select user_id, sum(total) from orders group by user_id;
+		create table animals (id int primary key);
+		create table cats (primary key (id)) inherits (animals);
+		create table crowd (id int primary key, team int, user_id int);
+		create index on crowd (team);
+		insert into crowd select i, 1, i from generate_series(1, 100) i;`)
+	w.setup()
+
+	// Order 1 is user 2's, and order 2 is user 3's.
+	var changes []change
+	for _, c := range []struct {
+		name, query, write string
+		takes, keeps       any
+	}{
+		{"a join from a list", "select total from users u join orders on user_id = u.id where email = $1",
+			"update orders set total = 1 where id = 1", "2@example.com", "3@example.com"},
+		{"a join to a key", buyerSQL, "update users set name = 'a' where id = 2", 1, 2},
+		{"two joins", `select i.name from users u join orders o on user_id = u.id left join items i on order_id = o.id
+			where u.id = $1`, "insert into items values (1, 2, 'more')", 2, 3},
+		{"a join from a row that is not there", buyerSQL, "insert into orders values (10, 9, 0)", 10, 11},
+		{"which it then follows", buyerSQL, "update users set name = 'b' where id = 9", 10, 2},
+		{"a view that aggregates", "select * from sums where user_id = $1", "update orders set total = 2 where id = 1", 2, 3},
+		{"subqueries for values", `select (select count(*) from events where user_id = $1),
+			(select sum(total) from orders where user_id = $1)`, "update orders set total = 3 where id = 1", 2, 3},
+		{"a subquery for each row", `select (select count(*) from items where order_id = o.id) from orders o
+			where user_id = $1`, "delete from items where order_id = 1", 2, 3},
+		{"not exists", "select id from orders where user_id = $1 and not exists (select from items where order_id = id)",
+			"insert into items values (1, 1)", 2, 3},
+		{"in", "select name from users where id in (select user_id from orders where id = $1)",
+			"update users set name = 'c' where id = 2", 1, 2},
+		{"a page of a list", "select * from orders where user_id = any($1) order by total limit 1",
+			"update orders set total = 0 where id = 4", []int{2, 7}, []int{3, 7}},
+		{"a join from partitions", "select name from events e join users u on u.id = user_id where e.id = $1",
+			"update users set name = 'd' where id = 2", 11, 21},
+		{"a join to partitions", "select e.id from events e join users u on u.id = user_id where email = $1 order by 1",
+			"insert into events values (3, 2)", "2@example.com", "3@example.com"},
+		{"a table that inherits", "select * from animals where id = $1", "insert into cats values (1)", 1, 2},
+		{"a join with too many values", "select name from crowd join users u on u.id = user_id where team = $1",
+			"update users set name = 'e' where id = 2", 1, 2},
+	} {
+		changes = append(changes, change{c.name, c.write, all(traced(c.query, c.takes)), all(traced(c.query, c.keeps))})
+	}
+	for via := range drivers {
+		takes, keeps := query{sql: buyerSQL, args: []any{1}, via: via}, query{sql: buyerSQL, args: []any{2}, via: via}
+		changes = append(changes, change{"by " + via, "update users set name = name || '+' where id = 2", all(takes), all(keeps)})
+	}
+	n := w.node(nodeOptions{})
+	w.check(n, changes)
+
+	t.Run("GORM's own queries", func(t *testing.T) { testGORM(w.in(t), n) })
+	if log := n.log.String(); strings.Contains(log, "level=WARN") {
+		t.Error("a warning was logged")
+	}
+}
+
+func testGORM(w *world, n *node) {
+	type Order struct{ ID, UserID, Total int }
+	type User struct {
+		ID     int
+		Orders []Order
+	}
+	totalOf := func(id int) (total string, loads int64) {
+		before := n.loads.Load()
+		total, err := n.tryLoader(w.Context(), fmt.Sprint("gorm", id), func(ctx context.Context) (string, error) {
+			var u User
+			err := n.gorm.WithContext(ctx).Preload("Orders").First(&u, id).Error
+			return fmt.Sprint(u.Orders), err
+		})
+		w.ok(err)
+		return total, n.loads.Load() - before
+	}
+	totalOf(7)
+	totalOf(8)
+	w.exec("insert into orders values (20, 7, 5)")
+	n.sync()
+	if got, _ := totalOf(7); got != "[{20 7 5}]" {
+		w.Errorf("%s: %s", wrongRead, got)
+	}
+	if _, loads := totalOf(8); loads > 0 {
+		w.Error("a needless load")
+	}
+}
+
+func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+items+`
+		create table config (id int primary key, n int);
+		insert into config values (1, 1), (2, 1);
+		create function setting() returns int immutable language sql as 'select n from config where id = 1';
+		create function is_set(int, int) returns bool immutable language sql as 'select $1 = n from config where id = 1';
+		create operator === (function = is_set, leftarg = int, rightarg = int);
+		create function extra(users) returns int language plpgsql as 'begin return n from config where id = 1; end';
+		create type code as (n int);
+		create function decode(code) returns int immutable language sql as 'select n from config where id = 1';
+		create cast (code as int) with function decode(code);
+		create view limited as select id from users order by id limit setting();
+		create view chosen as select n from config where id = 2;
+		create collation loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		create table aliases (id int primary key, exact text unique, name text collate loose);
+		create table logs (id int primary key) partition by range (id);`)
+	w.setup()
+	// A prepared statement would itself keep the result of a function that claims to be immutable.
+	unprepared := func(sql string) query { return query{sql: sql, via: "exec mode"} }
+
+	w.check(w.node(nodeOptions{}), []change{
+		{"functions", "update config set n = 2 where id = 1", all(
+			unprepared("select id from users order by id limit setting()"),
+			unprepared("select * from (values (setting()), (0)) v"),
+			unprepared("select name from users where id = setting()"),
+			unprepared("select 1 === 0"),
+			unprepared("select u.extra from users u where id = 1"),
+			unprepared("select '(1)'::code::int"),
+			unprepared("select * from limited"),
+			unprepared("select query_to_xml('table config', true, true, '')"),
+		), nil},
+		{"a subquery's result that has a parameter's number", "update users set name = 'new' where id = 3", all(
+			traced(`select name, (select 1 from config where id = $1), (select 2 from config where id = $1) from users
+				where id = (select user_id from orders where id = $1)`, 2)), nil},
+		{"a column of a union", "update users set name = 'new' where id = 1", all(
+			traced(`select name from (select user_id from orders where id = $1 union all select n from config where id = $2
+				offset 0) x join users u on u.id = x.user_id`, 1, 2)), nil},
+		{"a subquery that a union's branches share", "update users set name = 'newer' where id = 1", all(
+			traced(`select * from (select id, user_id::int from orders union all select id, n from config) x
+				where id = $1 and (select name from users u where u.id = x.user_id) <> 'newer'`, 2)), nil},
+		{"the side that an outer join keeps", "insert into users values (10)", all(
+			traced("select u.id from users u left join orders o on o.user_id = u.id and o.id = $1", 1),
+			traced("select u.id from users u left join orders o on u.id = $1 and o.id = 1", 1),
+			traced("select id from users u where not exists (select from orders o where o.user_id = u.id and o.id = $1)", 1),
+		), nil},
+		{"a condition above a limit or a window", "insert into users values (0)", all(
+			traced("select * from (select id from users order by id limit 1) s where id = $1", 1),
+			traced("select * from (select id, count(*) over () from users) s where id = $1", 1),
+		), nil},
+		{"conditions that are no equality", "update users set name = 'other' where id = 4", all(
+			traced("select name from users where $1::int is null or id = $1", nil),
+			traced("select name from users where not id = $1", 1),
+			traced("select name from users where id = all($1)", []int{}),
+			traced("select name from users where id = $1::float8::int", 4.2),
+			traced("select name from users where id = $1", " 4"),
+			traced("select name from users where id = any($1)", "{ 4 }"),
+			traced("select name from users where email = $1::varchar(13)", "4@example.com and more"),
+			traced("select name from users where email = $1::bpchar", "4@example.com  "),
+			traced("select name from users where email = $1 collate loose", "4@EXAMPLE.COM"),
+		), nil},
+		{"a collation that comes from another column", "insert into aliases values (1, 'A', 'A')", all(
+			traced("select id from aliases where exact = name and name = $1", "a")), nil},
+		{"a table's first partition", "create table logs_1 partition of logs default; insert into logs values (1)",
+			all(traced("select * from logs")), nil},
+		{"a view that is replaced", "create or replace view chosen as select total n from orders where id = 9",
+			all(traced("select * from chosen")), nil},
+		{"and is followed to its new rows", "update orders set total = 0 where id = 9", all(traced("select * from chosen")), nil},
+	})
+}
+
+// A level is written as a word, and stored as a number.
+type level int
+
+func (l level) String() string { return fmt.Sprint("level ", int(l)) }
+
+func TestTheTracerTakesArgumentsAsPgxSendsThem(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `
+		create type mood as enum ('sad', 'calm');
+		create domain code as varchar(9);
+		create table things (id smallint primary key, token uuid unique, code code unique, mood mood unique, n int);
+		insert into things values (-1, '0000000a-0000-0000-0000-000000000000', 'a "b"', 'sad', 0), (2, null, null, null, 0);`)
+	w.setup()
+	token := uuid.UUID{3: 10}
+	var queries []query
+	for condition, values := range map[string][]any{
+		"id = $1":                 {-1, int64(-1), "-1", "-01", new(-1), level(-1), sql.NullInt64{Int64: -1, Valid: true}},
+		"id = $1::text::bigint":   {"-1"},
+		"id = any($1)":            {[]int{-1}, []*int64{new(int64(-1)), nil}, "{-1}"},
+		"id in ($1, -1)":          {nil},
+		"token = $1":              {token, strings.ToUpper(token.String()), pgtype.UUID{Bytes: token, Valid: true}},
+		"token = any($1)":         {[]uuid.UUID{token}, []string{token.String()}},
+		"code = $1":               {`a "b"`, []byte(`a "b"`)},
+		"code = any($1)":          {[]string{`a "b"`, "NULL"}},
+		`code in ($1, 'a "b"')`:   {"x"},
+		"mood = $1":               {"sad"},
+		"mood = $1::text::mood":   {"sad"},
+		"mood = any($1)":          {[]string{"sad"}},
+		"mood = 'sad' and $1 = 1": {1},
+	} {
+		for _, value := range values {
+			queries = append(queries, traced(fmt.Sprintf("select n from things where %s /* %T */", condition, value), value))
+		}
+	}
+	n := w.node(nodeOptions{})
+	want := func(text string) {
+		for _, q := range queries {
+			if got := n.get(q); got != text {
+				t.Errorf("%s of %v: got %s, want %s", wrongRead, q, got, text)
+			}
+		}
+	}
+	want("(0)")
+	w.exec("update things set n = 1 where id = -1")
+	n.sync()
+	want("(1)")
+
+	before := n.loads.Load()
+	w.exec("update things set n = 1 where id = 2")
+	n.sync()
+	want("(1)")
+	if loads := n.loads.Load() - before; loads > 0 {
+		t.Errorf("another row took %d values", loads)
+	}
+}
+
+func TestARowThatChangesJustAfterItsProbeTakesTheValue(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+items)
+	w.setup()
+	n := w.node(nodeOptions{})
+	load := func(ctx context.Context) (name string, _ error) {
+		var batch pgx.Batch
+		batch.Queue(buyerSQL, 1).QueryRow(func(row pgx.Row) error { return row.Scan(&name) })
+		batch.Queue("select from items join orders on id = line where order_id = 5")
+		err := n.db.SendBatch(ctx, &batch).Close()
+		return name, err
+	}
+	n.load("to have the plans made", load)
+
+	// The first probe finds user 2, and the second waits while the order becomes user 3's.
+	lock := w.begin("lock items")
+	loaded := make(chan error, 1)
+	go func() {
+		_, err := n.tryLoader(t.Context(), "buyer", load)
+		loaded <- err
+	}()
+	w.awaitRows("select 1 from pg_stat_activity where wait_event_type = 'Lock'")
+	w.exec("update orders set user_id = 3 where id = 1")
+	n.sync()
+	w.ok(lock.Rollback(t.Context()))
+	w.ok(<-loaded)
+
+	w.exec("update users set name = 'new' where id = 3")
+	n.sync()
+	n.wantLoaded("buyer", load, "new")
+}
+
+// load reads a key through the cache.
+func (n *node) load(key string, load loader) string {
+	n.w.Helper()
+	text, err := n.tryLoader(n.w.Context(), key, load)
+	n.w.ok(err)
+	return text
+}
+
+// wantLoaded returns how many loads the read took.
+func (n *node) wantLoaded(key string, load loader, want string) (loads int) {
+	n.w.Helper()
+	before := n.loads.Load()
+	if got := n.load(key, load); got != want {
+		n.w.Errorf("%s of %s: got %s, want %s", wrongRead, key, got, want)
+	}
+	return int(n.loads.Load() - before)
+}
+
+func TestAQueryThatCannotBeFollowedGoesOnAnyChangeAndIsNamedOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+`
+		create materialized view totals as select sum(total) from orders;
+		create table keyless (id int);
+		create function one() returns int language sql as 'select 1';`)
+	w.setup()
+	n := w.node(nodeOptions{})
+
+	causes := map[string]string{
+		"select * from totals":                             "public.totals: it is a materialized view",
+		"select * from keyless":                            "public.keyless: it is not published",
+		"select count(*) from pg_class":                    "pg_catalog.pg_class: it is a system table",
+		"select one() where 'hunter2' <> $$hunter2$$":      "it may call the function public.one",
+		"select * from users where id = 1 for share":       "it locks rows",
+		"insert into keyless values (1)":                   "it is no query, and may write",
+		"with x as (delete from keyless) select 1":         "public.keyless: it is not published",
+		"select * from nowhere":                            `relation \"nowhere\" does not exist`,
+		"select * from users where id = 'hunter2'":         "a constant is not valid",
+		"select * from users 'hunter2'":                    "syntax error",
+		"select 1; select pg_current_wal_lsn() -- hunter2": "pg_catalog.pg_current_wal_lsn",
+	}
+	readAll := func() (loads int) {
+		for sql := range causes {
+			loads += n.wantLoaded(sql, func(ctx context.Context) (string, error) {
+				_, _ = n.db.Exec(ctx, sql) // an error can be a loader's answer too
+				return "done", nil
+			}, "done")
+		}
+		return loads
+	}
+	readAll()
+	if loads := readAll(); loads > 0 {
+		t.Errorf("%d needless loads", loads)
+	}
+	w.exec("update orders set total = 0 where id = 9")
+	n.sync()
+	if loads := readAll(); loads != len(causes) {
+		t.Errorf("%d values outlasted a change", len(causes)-loads)
+	}
+
+	log := n.log.String()
+	for _, cause := range causes {
+		w.wantText(log, cause)
+	}
+	if strings.Count(log, "level=WARN") != len(causes) || strings.Contains(log, "hunter2") {
+		t.Error("want one warning for each query, with none of its constants")
+	}
+	if got := n.Stats().Unfollowed; got != uint64(2*len(causes)) {
+		t.Errorf("Unfollowed is %d", got)
+	}
+}
+
+func TestAnIgnoredQueryGivesItsValueNoDependency(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop)
+	w.setup()
+	n := w.node(nodeOptions{})
+	load := func(ctx context.Context) (string, error) {
+		ignoring := corralpg.Ignore(ctx)
+		_, writeErr := n.db.Exec(ignoring, "update orders set total = total + 1")
+		total, totalErr := runQuery(ignoring, n.db, "select max(total) from orders")
+		name, nameErr := n.tryLoader(ignoring, "inner", loaderOf(n.db, "select name from users where id = 1"))
+		return total + name, errors.Join(writeErr, totalErr, nameErr)
+	}
+	n.load("outer", load)
+	w.exec("update orders set total = 0")
+	n.sync()
+	n.wantLoaded("outer", load, `(101)("user 1")`)
+	w.exec("update users set name = 'new' where id = 1")
+	n.sync()
+	n.wantLoaded("outer", load, "(1)(new)")
+	if n.log.Count("level=WARN") > 0 {
+		t.Error("a warning was logged")
+	}
+}
+
+func TestAQueryThatLacksItsLoadersContextIsNamed(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop)
+	w.setup()
+	n := w.node(nodeOptions{})
+	n.load("key", func(ctx context.Context) (string, error) {
+		elsewhere := make(chan error)
+		go func() { elsewhere <- n.gorm.Exec("select 'not from the loader'").Error }()
+		testserver.Must(t, <-elsewhere)
+		testserver.Must(t, n.gorm.Exec("update orders set total = 0").Error)
+		var name string
+		testserver.Must(t, n.gorm.Table("users").Select("name").Where("id = ?", 1).Scan(&name).Error)
+		return runQuery(ctx, n.db, "select total from orders where id = 1")
+	})
+	w.wantText(n.log.String(), `query="SELECT name FROM \"users\" WHERE id = $1"`, "does not have the loader's context")
+	if warnings := n.log.Count("level=WARN"); warnings != 1 {
+		t.Errorf("%d warnings", warnings)
+	}
+}
+
+func TestExplainSaysWhatAQueryWouldDependOnAndWhy(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+items+"alter table items enable row level security;")
+	w.setup("users", "orders")
+	explain := func(sql string) (string, error) {
+		var out strings.Builder
+		err := admin.Explain(t.Context(), &out, admin.Options{URL: w.url, Group: w.group}, sql)
+		return out.String(), err
+	}
+	for sql, want := range map[string]string{
+		buyerSQL + ";": "Its values go on a change to:\n  the rows of public.orders o where id = $1\n" +
+			"  the rows of public.users u where id = o.user_id\n",
+		"select * from orders where total = 1": "any row of public.orders\n    total: it is in no index or foreign key\n",
+		"select * from items":                  "Not shared: public.items has row-level security.\n",
+		"select * from items limit 1":          "Not followed: public.items: it is not published",
+		"delete from orders":                   "Not followed: it is no query",
+		"select * from nowhere":                `relation "nowhere" does not exist`,
+		"select 1; delete from orders":         "give one query, and not 2",
+	} {
+		output, err := explain(sql)
+		w.wantText(fmt.Sprint(output, err), want)
+	}
+	if count := w.text("select count(*) from orders"); count != "(9)" {
+		t.Errorf("there are %s orders", count)
+	}
+}
