@@ -95,6 +95,13 @@ func TestThePostgresTableTimesCommitsAtEachRate(t *testing.T) {
 	}
 }
 
+func TestTheTracerTableComparesEachKindOfQuery(t *testing.T) {
+	testserver.Long(t)
+	text := printed(t, small("tracer"))
+	wantLine(t, text, `A query outside a loader \| .* \| [\d.]+x \|`)
+	wantLine(t, text, `A miss with new names in its SQL \| .* \| [\d.]+x \|`)
+}
+
 func TestARowCanBeProfiled(t *testing.T) {
 	p := small("speed")
 	p.rows, p.profile = []string{"hit-1"}, filepath.Join(t.TempDir(), "cpu.prof")

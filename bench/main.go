@@ -43,6 +43,7 @@ var tables = []struct {
 	{"flush", printFlush},
 	{"scaling", printScaling},
 	{"postgres", printPostgres},
+	{"tracer", printTracer},
 }
 
 func main() {

@@ -22,8 +22,8 @@ const (
 
 var errManyGaps = errors.New("the feed has one gap after another")
 
-// Depends is for what [Feed.Tracer] cannot see, such as a read through another driver or another service. It says that the
-// loader which ctx comes from reads the rows of a table whose column equals one of the values:
+// Depends is for what [Feed.Tracer] cannot see, such as a read through another driver or another service. It says that
+// the loader which ctx comes from reads the rows of a table whose column equals one of the values:
 //
 //	feed.Depends(ctx, "orders", "user_id", userID)
 //
@@ -41,7 +41,8 @@ var errManyGaps = errors.New("the feed has one gap after another")
 func (f *Feed) Depends(ctx context.Context, table, column string, values ...any) {
 	if !f.core.Follows(ctx) {
 		if cache, ok := f.core.LoaderOutside(ctx); ok {
-			f.once.warn("corralpg: Depends does nothing for a cache outside the feed's group", "table", table, "the cache is "+cache)
+			const message = "corralpg: Depends does nothing for a cache outside the feed's group"
+			f.once.warn(message, "table", table, "the cache is "+cache)
 		}
 		return
 	}

@@ -57,8 +57,8 @@ func (f *following) keepsSession() bool {
 	})
 }
 
-// planAndDepend goes by the plans of the latest generation that it knows, and learns only from depending on them whether
-// that is still the feed's. It reports false if it could not find out what the statements read.
+// planAndDepend goes by the plans of the latest generation that it knows, and learns only from depending on them
+// whether that is still the feed's. It reports false if it could not find out what the statements read.
 func (f *following) planAndDepend(ctx context.Context) bool {
 	generation := f.firstGeneration(ctx)
 	for range maxGenerations {

@@ -108,7 +108,8 @@ func (t *tracer) isToFollow(ctx context.Context, conn *pgx.Conn, sql string) boo
 		return true
 	default:
 		if cache, ok := t.core.LoaderOutside(ctx); ok {
-			t.once.warn("corralpg: a cache's values do not follow the database", "cache", cache, "it is outside the feed's group")
+			const message = "corralpg: a cache's values do not follow the database"
+			t.once.warn(message, "cache", cache, "it is outside the feed's group")
 		}
 	}
 	state.session = nil
@@ -135,8 +136,8 @@ func (t *tracer) warnOfQuery(message, sql, why string) {
 // maxPrepared is how many names are remembered for one connection. pgx does not trace a statement's end.
 const maxPrepared = 4096
 
-func (t *tracer) TracePrepareStart(ctx context.Context, conn *pgx.Conn, data pgx.TracePrepareStartData) context.Context {
-	t.stateOf(conn).pending = data
+func (t *tracer) TracePrepareStart(ctx context.Context, conn *pgx.Conn, d pgx.TracePrepareStartData) context.Context {
+	t.stateOf(conn).pending = d
 	return ctx
 }
 

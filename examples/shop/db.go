@@ -22,8 +22,8 @@ type Price struct{ Product, Cents int64 }
 // A db is the origin. Its reads have the shape of loaders, so they are passed to the caches as they are.
 type db struct{ pool *pgxpool.Pool }
 
-// pgx reports the error of a Query again when its rows are collected, so that is where it is checked. With PerKey, a change
-// to one row takes that key's value, and not the whole batch's.
+// pgx reports the error of a Query again when its rows are collected, so that is where it is checked. With PerKey, a
+// change to one row takes that key's value, and not the whole batch's.
 
 func (db db) products(ctx context.Context, ids []int64) (map[int64]Product, error) {
 	rows, _ := db.pool.Query(corral.PerKey(ctx), `SELECT id, name FROM products WHERE id = ANY($1)`, ids)

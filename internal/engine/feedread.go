@@ -48,7 +48,8 @@ func (f *Feed) LoaderOutside(ctx context.Context) (cache string, ok bool) {
 	return l.node.cfg.Name, true
 }
 
-// KeysOf returns the texts of the keys that the loader of ctx is for, if ctx is from corral.PerKey and each key has one.
+// KeysOf returns the texts of the keys that the loader of ctx is for, if ctx is from corral.PerKey and each key has
+// one.
 func (f *Feed) KeysOf(ctx context.Context) (texts []string) {
 	l := f.loaderOf(ctx)
 	if l == nil || !isPerKey(ctx) {

@@ -100,7 +100,9 @@ var drivers = map[string]driver{
 	},
 	"repeatable read": func(ctx context.Context, n *node, sql string, args []any) (text *string, _ error) {
 		options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
-		err := pgx.BeginTxFunc(ctx, n.db, options, func(tx pgx.Tx) error { return tx.QueryRow(ctx, sql, args...).Scan(&text) })
+		err := pgx.BeginTxFunc(ctx, n.db, options, func(tx pgx.Tx) error {
+			return tx.QueryRow(ctx, sql, args...).Scan(&text)
+		})
 		return text, err
 	},
 	"database/sql": func(ctx context.Context, n *node, sql string, args []any) (text *string, _ error) {

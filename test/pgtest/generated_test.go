@@ -30,7 +30,8 @@ func TestNoGeneratedQueryOutlastsAChangeToItsAnswer(t *testing.T) {
 			insert into users select i, null, i * $1 % 3 from generate_series(0, 7) i;
 			insert into orders select i, i * $1 % 7, i % 4 from generate_series(0, 7) i;
 			insert into notes select i, (i + $1) % 5 from generate_series(0, 5) i;
-			insert into events select i % 6, i * 3 % 8, (i + $1) % 8 from generate_series(0, 9) i`, pgx.QueryExecModeSimpleProtocol, seed+2)
+			insert into events select i % 6, i * 3 % 8, (i + $1) % 8 from generate_series(0, 9) i`,
+			pgx.QueryExecModeSimpleProtocol, seed+2)
 		if seed%2 == 1 {
 			w.exec("analyze; grant select on users to feed") // for other plans; the grant has them made again
 		}
@@ -178,7 +179,8 @@ func (g *generator) condition(depth int, columns []string) string {
 	case 0:
 		return "(" + g.equality(columns) + " or " + g.equality(columns) + ")"
 	case 1:
-		return fmt.Sprintf(pick(g, "not (%s)", "(%s) is not true", "case when %s then false else true end"), g.equality(columns))
+		negation := pick(g, "not (%s)", "(%s) is not true", "case when %s then false else true end")
+		return fmt.Sprintf(negation, g.equality(columns))
 	case 2:
 		return column + pick(g, " < ", " <> ", " is not distinct from ") + g.value()
 	case 3:

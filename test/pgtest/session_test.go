@@ -178,7 +178,8 @@ func TestSessions(t *testing.T) {
 	})
 
 	n.each("a batch that sets the search_path", func(w *world) {
-		for schema, want := range map[string]string{"a": w.text("select body from a.notes"), "b": w.text("select body from b.notes")} {
+		for _, schema := range []string{"a", "b"} {
+			want := w.text("select body from " + schema + ".notes")
 			n.wantLoaded("in a batch", func(ctx context.Context) (text string, _ error) {
 				var batch pgx.Batch
 				batch.Queue("select set_config('search_path', $1, true)", schema)
@@ -331,7 +332,7 @@ func TestTheTracerWorksThroughPgBouncer(t *testing.T) {
 	for _, via := range []string{"exec mode", "simple protocol", "batch", "repeatable read", "GORM"} {
 		sql := fmt.Sprintf("%s and '%s' <> ''", buyerSQL, via) // so that each makes its own plan
 		takes, keeps := query{sql: sql, args: []any{1}, via: via}, query{sql: sql, args: []any{2}, via: via}
-		changes = append(changes, change{via, "update users set name = name || '+' where id = 2", all(takes), all(keeps)})
+		changes = append(changes, change{via, renameBuyer, all(takes), all(keeps)})
 	}
 	w.check(w.node(nodeOptions{url: direct}), changes)
 }

@@ -24,6 +24,9 @@ const items = `
 
 const buyerSQL = "select name from orders o join users u on u.id = o.user_id where o.id = $1"
 
+// renameBuyer changes the answer for order 1, and not for order 2.
+const renameBuyer = "update users set name = name || '+' where id = 2"
+
 func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, shop+items+partitioned+`
@@ -71,7 +74,7 @@ func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
 	}
 	for via := range drivers {
 		takes, keeps := query{sql: buyerSQL, args: []any{1}, via: via}, query{sql: buyerSQL, args: []any{2}, via: via}
-		changes = append(changes, change{"by " + via, "update users set name = name || '+' where id = 2", all(takes), all(keeps)})
+		changes = append(changes, change{"by " + via, renameBuyer, all(takes), all(keeps)})
 	}
 	n := w.node(nodeOptions{})
 	w.check(n, changes)
@@ -177,7 +180,8 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 			all(traced("select * from logs")), nil},
 		{"a view that is replaced", "create or replace view chosen as select total n from orders where id = 9",
 			all(traced("select * from chosen")), nil},
-		{"and is followed to its new rows", "update orders set total = 0 where id = 9", all(traced("select * from chosen")), nil},
+		{"and is followed to its new rows", "update orders set total = 0 where id = 9",
+			all(traced("select * from chosen")), nil},
 	})
 }
 

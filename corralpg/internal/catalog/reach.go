@@ -14,8 +14,8 @@ import (
 //go:embed reach.sql
 var reachSQL string
 
-// Reach is what a statement's names lead to that its plan may not show. It errs on the side of too much: a column counts
-// for a view of the same name. Each text names the first cause, or is "".
+// Reach is what a statement's names lead to that its plan may not show. It errs on the side of too much: a column
+// counts for a view of the same name. Each text names the first cause, or is "".
 type Reach struct {
 	Unfollowed string // why the statement may read what no plan shows
 	PerSession string // why another session may get another result

@@ -125,7 +125,8 @@ const maxGroupInName = 30
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-// NameOf returns DB.Name for a group. It keeps a group's name as it is if it can. Otherwise it adds a hash, after two underscores.
+// NameOf returns DB.Name for a group. It keeps a group's name as it is if it can. Otherwise it adds a hash, after two
+// underscores.
 func NameOf(group string) string {
 	plain := notInName.ReplaceAllString(strings.ToLower(group), "_")
 	if plain == group && len(plain) <= maxGroupInName {

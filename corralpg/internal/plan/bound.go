@@ -185,8 +185,10 @@ func (m boundMaker) fits(t term, column *catalog.Column) bool {
 		return true
 	}
 	has := m.tree.ParameterTypes[t.parameter-1]
-	types := slices.Concat(sqlTypes[column.Class], sqlTypes[catalog.Text], []sqlType{{"", column.Enum, column.EnumArray}})
-	return slices.ContainsFunc(types, func(s sqlType) bool { return t.isArray && has == s.array || !t.isArray && has == s.oid })
+	enum := []sqlType{{oid: column.Enum, array: column.EnumArray}}
+	return slices.ContainsFunc(slices.Concat(sqlTypes[column.Class], sqlTypes[catalog.Text], enum), func(s sqlType) bool {
+		return t.isArray && has == s.array || !t.isArray && has == s.oid
+	})
 }
 
 // rankOf is about how many values the column has. distinct is 0 if that is not known.

@@ -1,8 +1,8 @@
 // Package plan works out from PostgreSQL's plan for a query which rows can change its result.
 //
-// Each scan of a table gets bounds: equalities that it could be filtered by without changing the result. Any one of them
-// will do, and with none the query depends on the whole table. So what the package does not understand costs loads, and
-// never a wrong value.
+// Each scan of a table gets bounds: equalities that it could be filtered by without changing the result. Any one of
+// them will do, and with none the query depends on the whole table. So what the package does not understand costs
+// loads, and never a wrong value.
 package plan
 
 import (
@@ -77,7 +77,7 @@ func (p *Plan) addIfAbsent(r *catalog.Scanned) {
 // bounds that are joined to a later scan.
 func inOrder(scans []*Scan) (ordered []*Scan) {
 	isPlaced := map[*Scan]bool{}
-	isUnusable := func(b *Bound) bool { return b.From != nil && !(isPlaced[b.From] && b.From.canGive(b.FromColumn)) }
+	isUnusable := func(b *Bound) bool { return b.From != nil && (!isPlaced[b.From] || !b.From.canGive(b.FromColumn)) }
 	best := func(s *Scan) float64 {
 		for _, b := range s.Bounds {
 			if !isUnusable(b) {

@@ -116,7 +116,8 @@ func (p *Planner) makeOfQuery(ctx context.Context, r Request, reach *catalog.Rea
 	return newPlan(t, reach, relations), nil
 }
 
-// isLasting reports whether an error is about the statement itself, so that asking again would only fill the server's log.
+// isLasting reports whether an error is about the statement itself, so that asking again would only fill the server's
+// log.
 func isLasting(err error) bool {
 	refused, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && slices.Contains([]string{"0A", "22", "23", "42"}, refused.Code[:2])

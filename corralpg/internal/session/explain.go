@@ -39,7 +39,8 @@ var plannerSettings = locally(
 	"enable_seqscan", "off",
 )
 
-// statementName changes after a failure. Behind a pooler, that can leave the statement in a session that is out of reach.
+// statementName changes after a failure. Behind a pooler, that can leave the statement in a session that is out of
+// reach.
 var statementName atomic.Value
 
 func init() { renameStatement() }
@@ -54,14 +55,11 @@ func (c Conn) Explain(ctx context.Context, query sqltext.Statement) (*Explanatio
 	}
 	name := statementName.Load().(string)
 	sql, parameters := query.Renumbered(e.Unused)
+	prepare := Statement{SQL: fmt.Sprintf("prepare %s (%s) as %s", name, repeat("boolean", e.Unused), sql)}
+	explain := Statement{SQL: fmt.Sprintf(explainSQL, name, repeat("null", parameters))}
+	types := Statement{SQL: typesSQL, Args: []any{name}}
 	deallocate := Statement{SQL: "deallocate " + name}
-	results, err := c.Run(ctx,
-		plannerSettings,
-		Statement{SQL: fmt.Sprintf("prepare %s (%s) as %s", name, repeat("boolean", e.Unused), sql)},
-		Statement{SQL: fmt.Sprintf("explain (verbose, costs off, format json) execute %s (%s)", name, repeat("null", parameters))},
-		Statement{SQL: typesSQL, Args: []any{name}},
-		deallocate,
-	)
+	results, err := c.Run(ctx, plannerSettings, prepare, explain, types, deallocate)
 	if err != nil {
 		if isPrepared := len(results) >= 2; isPrepared {
 			renameStatement()
@@ -77,6 +75,8 @@ func (c Conn) Explain(ctx context.Context, query sqltext.Statement) (*Explanatio
 	e.ParameterTypes = e.ParameterTypes[e.Unused:]
 	return e, nil
 }
+
+const explainSQL = "explain (verbose, costs off, format json) execute %s (%s)"
 
 const typesSQL = `select pg_catalog.array_to_json(parameter_types::pg_catalog.oid[]::bigint[])
 	from pg_catalog.pg_prepared_statements where name operator(pg_catalog.=) $1`
