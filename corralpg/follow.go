@@ -53,7 +53,7 @@ func (f *following) keepsSession() bool {
 		return false
 	}
 	return !slices.ContainsFunc(f.statements, func(s *statement) bool {
-		return s.ChangesSession() || s.plan != nil && s.plan.Unfollowed != ""
+		return s.changesSession() || s.plan != nil && s.plan.Unfollowed != ""
 	})
 }
 
@@ -103,39 +103,6 @@ func (f *following) depend(ctx context.Context, read engine.FeedRead) {
 	}
 }
 
-// planAll gives each statement a plan.
-func (f *following) planAll(ctx context.Context, generation engine.Generation) {
-	var err error
-	if f.state.session == nil {
-		f.state.session, err = f.conn.State(ctx)
-	}
-	if err == nil {
-		f.server, err = f.servers.of(ctx, f.conn, f.state.session, generation)
-	}
-	var unknown *plan.Plan
-	if err != nil {
-		unknown = plan.Unknown("the session cannot be read: " + plan.Describe(err))
-	}
-	if f.server.isBehind {
-		generation = 0
-	}
-
-	for _, s := range f.statements {
-		switch {
-		case !s.mayRead():
-			s.plan = &plan.Plan{}
-		case unknown != nil:
-			s.plan = unknown
-		default:
-			request := plan.Request{Conn: f.conn, Scope: f.state.session.Scope, Statement: s.Statement, Generation: generation}
-			s.plan, _ = f.planner.Plan(ctx, request) // the plan names the error
-		}
-		if unknown == nil && s.ChangesSession() {
-			unknown = plan.Unknown("an earlier statement that is sent along with it may change the role or the search_path")
-		}
-	}
-}
-
 // dependOnPlans takes all the statements a step at a time, so that a batch costs no more round trips than one query.
 func (f *following) dependOnPlans(ctx context.Context) {
 	keys := f.core.KeysOf(ctx)
@@ -176,7 +143,7 @@ func (f *following) probe(ctx context.Context, probes []*plan.Probe) {
 	for i, p := range probes {
 		statements[i] = p.Statement
 	}
-	results, _ := f.conn.Run(ctx, statements...)
+	results, _ := f.conn.Read(ctx, statements...)
 	for i, rows := range results {
 		probes[i].Found(rows)
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/corral/corral/corralpg/internal/memo"
 	"github.com/corral/corral/corralpg/internal/plan"
 	"github.com/corral/corral/corralpg/internal/session"
-	"github.com/corral/corral/internal/engine"
 )
 
 // servers finds out whether a traced connection reads the database that the leader follows. Another one, such as a
@@ -38,22 +37,22 @@ const otherDatabase = "its connection is not to the database that the feed follo
 
 // of returns an error only if the connection has one.
 func (s *servers) of(
-	ctx context.Context, conn session.Conn, state *session.State, generation engine.Generation,
+	ctx context.Context, conn session.Conn, state *session.State, since memo.Moment,
 ) (server, error) {
 	key := serverKey{state.Server, state.Database}
 	if !state.Standby {
-		epoch, err := s.epochs.Get(ctx, key, generation, func() (uint64, error) { return s.feed.db.EpochOf(ctx, conn) })
+		epoch, err := s.epochs.Get(ctx, key, since, func() (uint64, error) { return s.feed.db.EpochOf(ctx, conn) })
 		if err != nil {
 			return server{}, err
 		}
 		return s.inEpoch(epoch), nil
 	}
 
-	origin, err := s.origins.Get(ctx, key, generation, func() (string, error) { return database.OriginOf(ctx, conn) })
+	origin, err := s.origins.Get(ctx, key, since, func() (string, error) { return database.OriginOf(ctx, conn) })
 	if err != nil {
 		return server{isBehind: true, whyNot: "the origin of its standby cannot be read: " + plan.Describe(err)}, nil
 	}
-	primary, err := s.primary.Get(ctx, struct{}{}, generation, s.askPrimary)
+	primary, err := s.primary.Get(ctx, struct{}{}, since, s.askPrimary)
 	switch {
 	case err != nil:
 		return server{isBehind: true, whyNot: "it reads a standby, and the feed cannot reach the primary"}, nil

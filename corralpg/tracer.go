@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/corral/corral/corralpg/internal/memo"
 	"github.com/corral/corral/corralpg/internal/plan"
 	"github.com/corral/corral/corralpg/internal/session"
 	"github.com/corral/corral/corralpg/internal/sqltext"
@@ -60,7 +61,8 @@ type connState struct {
 	generation engine.Generation
 
 	// session is nil if a statement may have changed it since it was asked for.
-	session *session.State
+	session      *session.State
+	sessionSince memo.Moment // DDL can change it too, as by a new schema in its search_path
 }
 
 func (t *tracer) stateOf(conn *pgx.Conn) *connState {

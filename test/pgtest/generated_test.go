@@ -97,9 +97,9 @@ var relations = [][]string{
 
 // query returns one with the columns a and b. outer are the columns that it may refer to.
 func (g *generator) query(depth int, outer []string) string {
-	if depth > 0 && g.IntN(8) == 0 {
+	if depth > 0 && g.IntN(6) == 0 {
 		operator := pick(g, "union all", "union all", "union", "except", "intersect")
-		return fmt.Sprintf("(%s) %s (%s)", g.query(depth-1, outer), operator, g.query(depth-1, outer))
+		return fmt.Sprintf("(%s) %s (%s)", g.branch(depth-1, outer), operator, g.branch(depth-1, outer))
 	}
 
 	from, columns := g.source(depth, nil)
@@ -144,6 +144,14 @@ func (g *generator) query(depth int, outer []string) string {
 		"select min(%[1]s) a, max(%[2]s) b from %[3]s where %[4]s",
 		"select %[1]s a, (count(*) over (partition by %[2]s))::int b from %[3]s where %[4]s",
 	), a, b, from, where)
+}
+
+// branch is query, or one that reads no table.
+func (g *generator) branch(depth int, outer []string) string {
+	if g.IntN(3) > 0 {
+		return g.query(depth, outer)
+	}
+	return fmt.Sprintf("select %s::int a, %s b", g.value(), pick(g, append([]string{"1"}, outer...)...))
 }
 
 // source returns something to select from, and its columns.

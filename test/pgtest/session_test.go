@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -31,6 +32,10 @@ const tenants = `
 		and exists (select from members m where m.tenant = files.tenant and active));
 	create view all_files as select * from files; -- whose owner is past the policy
 	create function file_ids() returns setof int language plpgsql as 'begin return query select id from files; end';
+	create function ids_of(t text) returns setof int language plpgsql
+		as $$begin return query execute 'select id from ' || t; end$$;
+	create function shown() returns text language plpgsql as 'declare t text; begin show app.tenant into t; return t; end';
+	create function given(t text default current_setting('app.tenant')) returns text language sql as 'select t';
 	create view tenant as values (current_setting('app.tenant')), ('');
 	grant usage on schema a, b to app;
 	grant select on all tables in schema a, b, public to app;`
@@ -119,7 +124,11 @@ func TestSessions(t *testing.T) {
 	}
 	n.each("row-level security and settings keep a value from others with its key", func(w *world) {
 		for sql, wants := range map[string][2]string{
-			"select id from files":                 {"(1)", "(2)"},
+			"select id from files":   {"(1)", "(2)"},
+			"select ids_of('files')": {"(1)", "(2)"},
+			"select shown()":         {"(a)", "(b)"},
+			"select given()":         {"(a)", "(b)"},
+			"select query_to_xml('table files', true, true, '')::text like '%>a<%'": {"(t)", "(f)"},
 			"select file_ids()":                    {"(1)", "(2)"},
 			"select current_setting('app.tenant')": {"(a)", "(b)"},
 			"select max(column1) from tenant":      {"(a)", "(b)"},
@@ -189,6 +198,33 @@ func TestSessions(t *testing.T) {
 				return text, err
 			}, want)
 		}
+	})
+
+	n.each("a schema that joins the search_path later", func(w *world) {
+		const sql = "select name from users where id = 5"
+		conn := n.dial(w.url + "&search_path=c,public")
+		n.load("before", loaderOf(conn, sql))
+		w.exec("create schema c; create table c.users as select 5 id, 'c' as name; alter table c.users add primary key (id)")
+		w.setup()
+		n.sync()
+		n.wantLoaded("c's", loaderOf(conn, sql), "(c)")
+		n.load("public's", loaderOf(n.db, sql))
+		w.exec("update public.users set name = 'new' where id = 5")
+		n.sync()
+		n.wantLoaded("public's", loaderOf(n.db, sql), "(new)")
+	})
+
+	n.each("a policy that is made while the feed is down", func(w *world) {
+		const sql = "select id from orders where id in (1, 2)"
+		down := w.node(nodeOptions{maxLag: shortLag / 4})
+		app = w.pool(w.as("app"), down.Tracer())
+		down.load("before", as("1", sql))
+		w.ok(down.Close())
+		w.exec(`alter table orders enable row level security;
+			create policy own on orders using (id = current_setting('app.tenant')::int)`)
+		time.Sleep(shortLag / 4)
+		down.wantLoaded("order", as("1", sql), "(1)")
+		down.wantLoaded("order", as("2", sql), "(2)")
 	})
 
 	n.each("another database", func(w *world) {
@@ -267,29 +303,53 @@ func TestTransactions(t *testing.T) {
 		}, `true (on,"""$user"", public",0) ERROR: permission denied for table users (SQLSTATE 42501)`)
 	})
 
+	n.each("SET TRANSACTION still comes before the first query", func(w *world) {
+		snapshot := w.begin("set transaction isolation level repeatable read")
+		var id string
+		w.ok(snapshot.QueryRow(w.Context(), "select pg_export_snapshot()").Scan(&id))
+		const repeatable = "set transaction isolation level repeatable read"
+		for _, statements := range [][]string{
+			{repeatable, "set transaction snapshot '" + id + "'"}, {repeatable + "; select 1"}, {"show timezone", repeatable},
+		} {
+			n.load("set", func(ctx context.Context) (string, error) {
+				return "", pgx.BeginFunc(ctx, n.db, func(tx pgx.Tx) (err error) {
+					for _, sql := range statements {
+						_, execErr := tx.Exec(ctx, sql)
+						err = errors.Join(err, execErr)
+					}
+					return err
+				})
+			})
+		}
+	})
+
 	n.each("round trips", func(w *world) { testRoundTrips(w, n) })
 }
 
-// A countingConn counts what is sent.
-type countingConn struct {
-	net.Conn
-	writes *atomic.Int64
+// dialWatched opens a traced connection, which calls watch after each write.
+func (n *node) dialWatched(watch func(sent []byte)) *pgx.Conn {
+	return n.dial(n.w.url, func(config *pgx.ConnConfig) {
+		dial := config.DialFunc
+		config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			return watchedConn{conn, watch}, err
+		}
+	})
 }
 
-func (c countingConn) Write(p []byte) (int, error) {
-	c.writes.Add(1)
+type watchedConn struct {
+	net.Conn
+	watch func(sent []byte)
+}
+
+func (c watchedConn) Write(p []byte) (int, error) {
+	defer c.watch(p)
 	return c.Conn.Write(p)
 }
 
 func testRoundTrips(w *world, n *node) {
 	var writes atomic.Int64
-	conn := n.dial(w.url, func(config *pgx.ConnConfig) {
-		dial := config.DialFunc
-		config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := dial(ctx, network, addr)
-			return countingConn{conn, &writes}, err
-		}
-	})
+	conn := n.dialWatched(func([]byte) { writes.Add(1) })
 	byKey := loaderOf(conn, "select name from users where id = $1", 1)
 	join := loaderOf(conn, buyerSQL, 1)
 	n.load("to plan one", byKey)

@@ -1,15 +1,16 @@
 package pgtest
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/corral/corral/corralpg"
@@ -60,6 +61,8 @@ func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
 			"insert into items values (1, 1)", 2, 3},
 		{"in", "select name from users where id in (select user_id from orders where id = $1)",
 			"update users set name = 'c' where id = 2", 1, 2},
+		{"or", "select name from users where id = $1 or id = 8 and name <> ''",
+			"update users set name = 'or' where id = 2", 2, 3},
 		{"a page of a list", "select * from orders where user_id = any($1) order by total limit 1",
 			"update orders set total = 0 where id = 4", []int{2, 7}, []int{3, 7}},
 		{"a join from partitions", "select name from events e join users u on u.id = user_id where e.id = $1",
@@ -126,6 +129,7 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 		create function decode(code) returns int immutable language sql as 'select n from config where id = 1';
 		create cast (code as int) with function decode(code);
 		create view limited as select id from users order by id limit setting();
+		create view swapped as select * from items "the items" (line, order_id);
 		create view chosen as select n from config where id = 2;
 		create collation loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 		create table aliases (id int primary key, exact text unique, name text collate loose);
@@ -143,17 +147,28 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 			unprepared("select u.extra from users u where id = 1"),
 			unprepared("select '(1)'::code::int"),
 			unprepared("select * from limited"),
-			unprepared("select query_to_xml('table config', true, true, '')"),
 		), nil},
 		{"a subquery's result that has a parameter's number", "update users set name = 'new' where id = 3", all(
 			traced(`select name, (select 1 from config where id = $1), (select 2 from config where id = $1) from users
 				where id = (select user_id from orders where id = $1)`, 2)), nil},
 		{"a column of a union", "update users set name = 'new' where id = 1", all(
 			traced(`select name from (select user_id from orders where id = $1 union all select n from config where id = $2
-				offset 0) x join users u on u.id = x.user_id`, 1, 2)), nil},
+				offset 0) x join users u on u.id = x.user_id`, 1, 2),
+			traced("select name from users where id in (select $1::int union select n from config where id = $1)", 2),
+			traced("select name from (select 2 k union all select 1 offset 0) x left join users u on u.id = k"),
+			traced(`select name from config c, lateral (select c.id k union all select c.n offset 0) x
+				join users u on u.id = k where c.id = $1`, 2),
+		), nil},
+		{"columns that an alias renames", "update items set name = 'new' where order_id = 2", all(
+			traced("select name from items i (line, order_id) where line = $1", 2),
+			traced("select name from swapped where line = $1", 2),
+		), nil},
 		{"a subquery that a union's branches share", "update users set name = 'newer' where id = 1", all(
 			traced(`select * from (select id, user_id::int from orders union all select id, n from config) x
-				where id = $1 and (select name from users u where u.id = x.user_id) <> 'newer'`, 2)), nil},
+				where id = $1 and (select name from users u where u.id = x.user_id) <> 'newer'`, 2),
+			traced(`select k from (select 2 k from config union all select 1 from config) x
+				where exists (select from users where id = k and name <> 'newer' offset 0)`),
+		), nil},
 		{"the side that an outer join keeps", "insert into users values (10)", all(
 			traced("select u.id from users u left join orders o on o.user_id = u.id and o.id = $1", 1),
 			traced("select u.id from users u left join orders o on u.id = $1 and o.id = 1", 1),
@@ -166,6 +181,7 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 		{"conditions that are no equality", "update users set name = 'other' where id = 4", all(
 			traced("select name from users where $1::int is null or id = $1", nil),
 			traced("select name from users where not id = $1", 1),
+			traced("select name from users where id = $1 or email = '4@example.com'", 1),
 			traced("select name from users where id = all($1)", []int{}),
 			traced("select name from users where id = $1::float8::int", 4.2),
 			traced("select name from users where id = $1", " 4"),
@@ -243,34 +259,40 @@ func TestTheTracerTakesArgumentsAsPgxSendsThem(t *testing.T) {
 
 func TestARowThatChangesJustAfterItsProbeTakesTheValue(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, shop+items)
+	w := newWorld(t, shop)
 	w.setup()
 	n := w.node(nodeOptions{})
-	load := func(ctx context.Context) (name string, _ error) {
-		var batch pgx.Batch
-		batch.Queue(buyerSQL, 1).QueryRow(func(row pgx.Row) error { return row.Scan(&name) })
-		batch.Queue("select from items join orders on id = line where order_id = 5")
-		err := n.db.SendBatch(ctx, &batch).Close()
-		return name, err
-	}
-	n.load("to have the plans made", load)
 
-	// The first probe finds user 2, and the second waits while the order becomes user 3's.
-	lock := w.begin("lock items")
-	loaded := make(chan error, 1)
-	go func() {
-		_, err := n.tryLoader(t.Context(), "buyer", load)
-		loaded <- err
-	}()
-	w.awaitRows("select 1 from pg_stat_activity where wait_event_type = 'Lock'")
-	w.exec("update orders set user_id = 3 where id = 1")
-	n.sync()
-	w.ok(lock.Rollback(t.Context()))
-	w.ok(<-loaded)
-
+	// The probe finds user 2, and before the tracer goes on, the order is user 3's.
+	var change sync.Once
+	conn := n.dialWatched(func(sent []byte) {
+		if bytes.Contains(sent, []byte("from only public.orders")) {
+			change.Do(func() {
+				w.awaitRows("select 1 from pg_stat_activity where state = 'idle' and query like '%from only public.orders%'")
+				w.exec("update orders set user_id = 3 where id = 1")
+				n.sync()
+			})
+		}
+	})
+	load := loaderOf(conn, buyerSQL, 1)
+	n.wantLoaded("buyer", load, `("user 3")`)
 	w.exec("update users set name = 'new' where id = 3")
 	n.sync()
-	n.wantLoaded("buyer", load, "new")
+	n.wantLoaded("buyer", load, "(new)")
+}
+
+func TestALockOnAPartitionThatAQueryPrunesDoesNotStopIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, shop+partitioned)
+	w.setup()
+	n := w.node(nodeOptions{})
+	const sql = "select name from events e join users u on u.id = user_id where user_id = $1 and e.id >= 10"
+	const joined = "select e.id from events e join orders o on o.id = e.id where e.user_id = $1 and e.id >= 10"
+	n.keep(query{sql: joined, args: []any{2}, via: "exec mode"})
+
+	w.begin("lock events_1")
+	n.wantRight(query{sql: sql, args: []any{3}, via: "exec mode"}, query{sql: joined, args: []any{3}, via: "exec mode"})
+	w.wantText(n.log.String(), "lock timeout")
 }
 
 // load reads a key through the cache.
@@ -309,8 +331,8 @@ func TestAQueryThatCannotBeFollowedGoesOnAnyChangeAndIsNamedOnce(t *testing.T) {
 		"insert into keyless values (1)":                   "it is no query, and may write",
 		"with x as (delete from keyless) select 1":         "public.keyless: it is not published",
 		"select * from nowhere":                            `relation \"nowhere\" does not exist`,
-		"select * from users where id = 'hunter2'":         "a constant is not valid",
-		"select * from users 'hunter2'":                    "syntax error",
+		"select * from users where id = 'hunter2'":         "SQLSTATE 22P02",
+		"select * from users 'hunter2'":                    "SQLSTATE 42601",
 		"select 1; select pg_current_wal_lsn() -- hunter2": "pg_catalog.pg_current_wal_lsn",
 	}
 	readAll := func() (loads int) {

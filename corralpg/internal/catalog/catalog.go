@@ -40,8 +40,9 @@ type Column struct {
 	IndexIsValid bool
 	HasOldValues bool // if it is indexed: the log has them, since it is in the replica identity of every part
 
-	LeadsIndex bool // an index of all the table's rows starts with it
-	Unique     bool
+	LeadsIndex     bool // an index of all the table's rows starts with it
+	Unique         bool
+	IsPartitionKey bool // it is the only column that picks a partition
 }
 
 // All returns every user's table, with only the columns that are indexed.

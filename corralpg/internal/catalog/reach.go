@@ -21,6 +21,9 @@ type Reach struct {
 	PerSession string // why another session may get another result
 	Collation  string // one under which different texts are equal
 
+	// Renaming are the aliases that may give a table's columns other names, which the plan then has.
+	Renaming []string
+
 	// MaybeEmpty are partitioned tables that may have no partition to hold rows, and then are in no plan.
 	MaybeEmpty []Relation
 }
@@ -33,7 +36,8 @@ type reached struct {
 	// Of a function.
 	BuiltIn    bool
 	Volatility string // as in pg_proc
-	Compiled   bool
+	Language   string
+	Dynamic    bool // its text may read what no name in it shows, as by EXECUTE or SHOW
 	Extension  string
 }
 
@@ -46,7 +50,7 @@ func ReachOf(ctx context.Context, q database.Querier, names sqltext.Names, searc
 	}
 	slices.SortFunc(all, func(a, b reached) int { return cmp.Compare(a.String(), b.String()) })
 
-	r := new(Reach)
+	r := &Reach{Renaming: slices.Clone(names.Calls)}
 	for _, found := range all {
 		r.add(found)
 	}
@@ -71,6 +75,8 @@ func (r *Reach) add(found reached) {
 		r.PerSession = cmp.Or(r.PerSession, "it uses "+found.Name)
 	case "collation":
 		r.Collation = found.Name
+	case "renaming":
+		r.Renaming = append(r.Renaming, found.Name)
 	case "partitioned":
 		r.MaybeEmpty = append(r.MaybeEmpty, found.Relation)
 	case "function":
@@ -79,6 +85,9 @@ func (r *Reach) add(found reached) {
 		}
 		if found.mayReadData() {
 			r.Unfollowed = cmp.Or(r.Unfollowed, "it may call the function "+found.String())
+		}
+		if found.mayReadData() && found.hidesWhatItReads() {
+			r.PerSession = cmp.Or(r.PerSession, "nothing shows what the function "+found.String()+" reads")
 		}
 	}
 }
@@ -89,6 +98,7 @@ var (
 		`current_schemas?|pg_has_role|has_\w+_privilege|row_security_active|currval|lastval)$`)
 	harmless = regexp.MustCompile(`^(random\w*|setseed|array_shuffle|array_sample|gen_random_uuid|uuidv\d|` +
 		`clock_timestamp|timeofday|set_config|pg_sleep\w*|pg_advisory_\w+|pg_typeof|pg_column_size|pg_has_role)$`)
+	runsSQL        = regexp.MustCompile(`^(\w+_to_xml\w*|ts_stat|ts_rewrite)$`)
 	stableButReads = regexp.MustCompile(`^(pg_\w+|txid_\w+|\w+_to_xml\w*|\w+_description|to_reg\w+)$`)
 )
 
@@ -103,6 +113,13 @@ func (f reached) mayReadData() bool {
 	if f.BuiltIn {
 		return !harmless.MatchString(f.Name) && (f.Volatility == "v" || stableButReads.MatchString(f.Name))
 	}
-	isImmutable := f.Volatility == "i" && (f.Compiled || f.Extension != "")
+	isImmutable := f.Volatility == "i" && (f.Language == "c" || f.Language == "internal" || f.Extension != "")
 	return !isImmutable && !slices.Contains(harmlessExtensions, f.Extension)
+}
+
+func (f reached) hidesWhatItReads() bool {
+	if f.BuiltIn {
+		return runsSQL.MatchString(f.Name)
+	}
+	return f.Dynamic || f.Language != "sql" && f.Language != "plpgsql"
 }

@@ -40,20 +40,25 @@ reached(kind, oid, name) as (
 
 		-- What views, policies and functions in standard SQL use. Unlike pg_depend, their trees have built-in functions too.
 		union all
-		select case field[1]
-				when 'relid' then 'relation' when 'opno' then 'operator' when 'inputcollid' then 'collation'
-				when 'op' then 'keyword' else 'function' end,
-			field[2]::oid, ''
-		from (
+		select part.* from (
 			select w.ev_action::text from pg_rewrite w
 			where r.kind = 'relation' and w.ev_class = r.oid and (select relkind = 'v' from pg_class where oid = r.oid)
 			union all
 			select y.polqual::text from pg_policy y
 			where r.kind = 'relation' and y.polrelid = r.oid and (select relrowsecurity from pg_class where oid = r.oid)
 			union all
-			select p.prosqlbody::text from pg_proc p where r.kind = 'function' and p.oid = r.oid and r.oid >= 16384
+			select concat(p.prosqlbody, p.proargdefaults) from pg_proc p where r.kind = 'function' and p.oid = r.oid and r.oid >= 16384
 		) trees(tree),
-		regexp_matches(tree, ':(relid|opno|inputcollid|funcid|aggfnoid|winfnoid|op(?= \d+ :type 19 )) (\d+)', 'g') field
+		lateral (
+			select case field[1]
+					when 'relid' then 'relation' when 'opno' then 'operator' when 'inputcollid' then 'collation'
+					when 'op' then 'keyword' else 'function' end,
+				field[2]::oid, ''::name
+			from regexp_matches(tree, ':(relid|opno|inputcollid|funcid|aggfnoid|winfnoid|op(?= \d+ :type 19 )) (\d+)', 'g') field
+			union all
+			select 'renaming', 0, regexp_replace(alias[1], '\\(.)', '\1', 'g')::name
+			from regexp_matches(tree, ':alias \{ALIAS :aliasname ((?:\\.|[^\\ ])+) :colnames \(', 'g') alias
+		) part
 
 		-- What other functions may use, and an aggregate's or an operator's functions.
 		union all
@@ -90,7 +95,8 @@ where c.oid = any (array(select oid from reached where kind = 'relation')) and (
 		select from pg_inherits i where i.inhparent = c.oid and (select relkind <> 'p' from pg_class where oid = i.inhrelid)))
 union all
 select json_build_object('Kind', 'function', 'Schema', n.nspname, 'Name', p.proname, 'BuiltIn', p.oid < 16384,
-	'Volatility', p.provolatile, 'Compiled', (select lanname in ('c', 'internal') from pg_language where oid = p.prolang),
+	'Volatility', p.provolatile, 'Language', (select lanname from pg_language where oid = p.prolang),
+	'Dynamic', p.prosrc ~* '\m(execute|show|fetch)\M(?!\s+(first|next)\M)|(=|\mselect|\mreturn)\s*user\M|\muser\s*=',
 	'Extension', (select e.extname from pg_depend d join pg_extension e on e.oid = d.refobjid
 		where d.classid = 'pg_proc'::regclass and d.objid = p.oid and d.deptype = 'e'))
 from pg_proc p join pg_namespace n on n.oid = p.pronamespace
@@ -98,6 +104,8 @@ where p.oid = any (array(select oid from reached where kind = 'function')) and (
 union all
 select json_build_object('Kind', 'collation', 'Name', collname) from pg_collation
 where oid = any (array(select oid from reached where kind = 'collation')) and not collisdeterministic
+union all
+select json_build_object('Kind', 'renaming', 'Name', name) from reached where kind = 'renaming'
 union all
 select json_build_object('Kind', 'keyword', 'Name', coalesce(nullif(name, ''), 'current_user or the like')) from reached
 where kind = 'keyword' or kind = 'text' and name = any ($5::name[])

@@ -57,6 +57,8 @@ columns as (
 		'HasOldValues', lacking.root is null,
 		'LeadsIndex', led.is_unique is not null,
 		'Unique', led.is_unique,
+		'IsPartitionKey', (select partnatts = 1 and partattrs[0] = a.attnum from pg_partitioned_table
+			where partrelid = family.root),
 		'Enum', case when base.typtype = 'e' then base.oid::bigint end,
 		'EnumArray', case when base.typtype = 'e' then base.typarray::bigint end,
 		'Class', case

@@ -19,6 +19,17 @@ const (
 	patience = 250 * time.Millisecond
 )
 
+// A Moment is how new a value must be.
+type Moment struct {
+	Generation engine.Generation
+	Time       time.Time // zero while gaps can be relied on to come
+}
+
+// Covers reports whether what was asked for after m is new enough for other.
+func (m Moment) Covers(other Moment) bool {
+	return m.Generation >= other.Generation && !m.Time.Before(other.Time) || mutant.Without(mutant.NewPlans)
+}
+
 // A Map is safe for concurrent use. Its zero value is empty.
 type Map[K comparable, V any] struct {
 	mu      sync.Mutex
@@ -26,17 +37,17 @@ type Map[K comparable, V any] struct {
 }
 
 type entry[V any] struct {
-	generation engine.Generation // that was known before the work began
+	after Moment // the work began
 
 	done  chan struct{} // closed once the rest is set
 	value V
 	ok    bool
 }
 
-// Get returns a value of that generation or a later one. If there is none, it returns whatever work does, and remembers
+// Get returns a value from since or later. If there is none, it returns whatever work does, and remembers
 // that unless there is an error.
-func (m *Map[K, V]) Get(ctx context.Context, key K, generation engine.Generation, work func() (V, error)) (V, error) {
-	e, isNew := m.entryFor(key, generation)
+func (m *Map[K, V]) Get(ctx context.Context, key K, since Moment, work func() (V, error)) (V, error) {
+	e, isNew := m.entryFor(key, since)
 	if !isNew {
 		if e.await(ctx) {
 			return e.value, nil
@@ -51,11 +62,11 @@ func (m *Map[K, V]) Get(ctx context.Context, key K, generation engine.Generation
 	return value, err
 }
 
-func (m *Map[K, V]) entryFor(key K, generation engine.Generation) (_ *entry[V], isNew bool) {
+func (m *Map[K, V]) entryFor(key K, since Moment) (_ *entry[V], isNew bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := m.entries[key]
-	if e != nil && (e.generation >= generation || mutant.Without(mutant.NewPlans)) {
+	if e != nil && e.after.Covers(since) {
 		return e, false
 	}
 	if m.entries == nil {
@@ -67,7 +78,7 @@ func (m *Map[K, V]) entryFor(key K, generation engine.Generation) (_ *entry[V], 
 		}
 		delete(m.entries, other)
 	}
-	e = &entry[V]{generation: generation, done: make(chan struct{})}
+	e = &entry[V]{after: since, done: make(chan struct{})}
 	m.entries[key] = e
 	return e, true
 }

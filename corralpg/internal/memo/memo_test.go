@@ -16,7 +16,7 @@ func TestAValueServesItsGenerationAndEarlierOnes(t *testing.T) {
 		err        error
 		want       int // the step whose work gave the value
 	}{{2, nil, 0}, {2, nil, 0}, {1, nil, 0}, {3, errors.ErrUnsupported, 3}, {3, nil, 4}, {3, nil, 4}} {
-		got, err := m.Get(t.Context(), "key", c.generation, func() (int, error) { return i, c.err })
+		got, err := m.Get(t.Context(), "key", Moment{Generation: c.generation}, func() (int, error) { return i, c.err })
 		if got != c.want || !errors.Is(err, c.err) {
 			t.Errorf("step %d got %d and %v", i, got, err)
 		}
@@ -28,14 +28,14 @@ func TestACallerWaitsForAnothersWorkOnlyBriefly(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var m Map[string, string]
 			go func() {
-				_, _ = m.Get(t.Context(), "key", 1, func() (string, error) {
+				_, _ = m.Get(t.Context(), "key", Moment{}, func() (string, error) {
 					time.Sleep(takes)
 					return "first", nil
 				})
 			}()
 			synctest.Wait()
 			began := time.Now()
-			got, _ := m.Get(t.Context(), "key", 1, func() (string, error) { return "second", nil })
+			got, _ := m.Get(t.Context(), "key", Moment{}, func() (string, error) { return "second", nil })
 			if got != want || time.Since(began) > patience {
 				t.Errorf("got %s after %v, want %s", got, time.Since(began), want)
 			}
@@ -47,7 +47,7 @@ func TestACallerWaitsForAnothersWorkOnlyBriefly(t *testing.T) {
 func TestAMapIsBounded(t *testing.T) {
 	var m Map[int, int]
 	for key := range maxEntries + 10 {
-		_, _ = m.Get(t.Context(), key, 1, func() (int, error) { return key, nil })
+		_, _ = m.Get(t.Context(), key, Moment{}, func() (int, error) { return key, nil })
 	}
 	if len(m.entries) != maxEntries {
 		t.Errorf("it has %d entries", len(m.entries))

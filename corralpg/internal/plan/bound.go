@@ -49,7 +49,7 @@ func (b *Bound) String() string {
 	format := "%s = %s"
 	if b.terms[0].isArray {
 		format = "%s = ANY (%s)"
-	} else if b.isList {
+	} else if b.isList || len(values) > 1 {
 		format = "%s IN (%s)"
 	}
 	return fmt.Sprintf(format, b.Column.Quoted, strings.Join(values, ", "))
@@ -60,10 +60,14 @@ type boundMaker struct {
 	*walker
 	tree          *tree
 	highestResult int
-	collation     string // as in catalog.Reach
+	reach         *catalog.Reach
 }
 
 func (m boundMaker) addBounds(s *Scan) {
+	if m.isRenamed(s) {
+		s.Why = "its alias gives its columns other names"
+		return
+	}
 	seen := map[string]bool{}
 	for _, e := range m.filters[s] {
 		if !e.left.isColumn() || m.scanOf(e.left.alias) != s {
@@ -93,6 +97,11 @@ func (m boundMaker) addBounds(s *Scan) {
 	slices.SortStableFunc(s.Bounds, func(a, b *Bound) int { return cmp.Compare(b.rank, a.rank) })
 }
 
+// isRenamed reports whether the plan may call the scan's columns by other names than their own.
+func (m boundMaker) isRenamed(s *Scan) bool {
+	return slices.ContainsFunc(m.reach.Renaming, func(alias string) bool { return stemOf(alias) == stemOf(s.Alias) })
+}
+
 func (m boundMaker) boundOf(s *Scan, e equality) (_ *Bound, whyNot string) {
 	column := s.Table.Columns[e.left.column]
 	switch {
@@ -100,8 +109,8 @@ func (m boundMaker) boundOf(s *Scan, e equality) (_ *Bound, whyNot string) {
 		return nil, ""
 	case column.Class == "":
 		return nil, column.Quoted + ": " + column.WhyImprecise()
-	case column.Class == catalog.Text && column.Enum == 0 && m.collation != "":
-		return nil, column.Quoted + ": it may be compared by the nondeterministic collation " + m.collation
+	case column.Class == catalog.Text && column.Enum == 0 && m.reach.Collation != "":
+		return nil, column.Quoted + ": it may be compared by the nondeterministic collation " + m.reach.Collation
 	}
 	asOtherType := column.Quoted + ": it is compared as another type"
 	if !keepValue(column.Class, e.left.casts) {
@@ -111,7 +120,7 @@ func (m boundMaker) boundOf(s *Scan, e equality) (_ *Bound, whyNot string) {
 	b := &Bound{Column: column, isList: e.isList}
 	if other := e.right[0]; other.isColumn() {
 		b.From = m.scanOf(other.alias)
-		if b.From == nil || b.From == s || !s.place.canSee(b.From.place) {
+		if b.From == nil || b.From == s || m.isRenamed(b.From) {
 			return nil, ""
 		}
 		b.FromColumn = b.From.Table.Columns[other.column]

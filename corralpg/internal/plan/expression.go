@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,6 +50,10 @@ func equalities(condition tokens) (found []equality) {
 		return found
 	}
 
+	if parts := split(condition, "or"); len(parts) > 1 {
+		return anyOf(parts)
+	}
+
 	sides := split(condition, "=")
 	if len(sides) != 2 {
 		return nil
@@ -68,6 +73,24 @@ func equalities(condition tokens) (found []equality) {
 		return nil
 	}
 	return []equality{{left: left, right: []term{right}}, {left: right, right: []term{left}}}
+}
+
+// anyOf returns an equality for each column that every one of the conditions gives values for.
+func anyOf(conditions []tokens) []equality {
+	hasNoValues := func(e equality) bool { return !e.left.isColumn() || e.right[0].isColumn() }
+	merged := slices.DeleteFunc(equalities(conditions[0]), hasNoValues)
+	for _, condition := range conditions[1:] {
+		others := slices.DeleteFunc(equalities(condition), hasNoValues)
+		var kept []equality
+		for _, e := range merged {
+			i := slices.IndexFunc(others, func(other equality) bool { return reflect.DeepEqual(other.left, e.left) })
+			if i >= 0 {
+				kept = append(kept, equality{left: e.left, right: slices.Concat(e.right, others[i].right)})
+			}
+		}
+		merged = kept
+	}
+	return merged
 }
 
 func termOf(expression tokens) (_ term, ok bool) {

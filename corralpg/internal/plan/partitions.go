@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 
@@ -66,15 +66,15 @@ func outputOf(scan *node) (values []string) {
 func (w *walker) walkPartitions(n *node, at place) flow {
 	parts := partitionsOf(n)
 	unique := "\x00" + parts[0].Alias // which no name can be
-	s := w.addScan(parts[0].relation(), unique, at)
+	s := w.addScan(parts[0].relation(), unique)
 	s.Alias = stemOf(parts[0].Alias)
 	s.isMerged = true
 
 	var holds []equality
 	for i, part := range parts {
 		w.byAlias[part.Alias] = nil
-		w.walkSubqueries(part, w.newBranch(at))
-		own := renamed(equalitiesIn(part.IndexCond, part.RecheckCond, part.Filter), part.Alias, unique)
+		w.walkSubqueries(part, at.in(n))
+		own := renamed(w.equalitiesAt(at, part.IndexCond, part.RecheckCond, part.Filter), part.Alias, unique)
 		if i == 0 {
 			holds = own
 		}
@@ -83,9 +83,7 @@ func (w *walker) walkPartitions(n *node, at place) flow {
 	return flow{scans: []*Scan{s}, holds: holds}
 }
 
-func (e equality) isSame(other equality) bool {
-	return fmt.Sprintf("%#v", e) == fmt.Sprintf("%#v", other)
-}
+func (e equality) isSame(other equality) bool { return reflect.DeepEqual(e, other) }
 
 func renamed(all []equality, from, to string) []equality {
 	rename := func(t *term) {

@@ -34,7 +34,6 @@ type Scan struct {
 	known    []*Bound          // all that are no joins, also on columns that the feed does not watch
 	joinedBy []*catalog.Column // its columns that other scans' bounds are joined to
 
-	place    place
 	isMerged bool // it stands for the scans of several partitions
 }
 
@@ -49,9 +48,8 @@ func newPlan(t *tree, reach *catalog.Reach, relations map[catalog.Relation]*cata
 		return p
 	}
 
-	w := &walker{relations: relations, byAlias: map[string]*Scan{}, filters: map[*Scan][]equality{}}
-	w.walk(t.root, place{})
-	b := boundMaker{walker: w, tree: t, highestResult: t.highestResult(), collation: reach.Collation}
+	w := walk(t, relations)
+	b := boundMaker{walker: w, tree: t, highestResult: t.highestResult(), reach: reach}
 	for _, s := range w.scans {
 		b.addBounds(s)
 		p.lists = append(p.lists, slices.DeleteFunc(slices.Clone(s.known), (*Bound).isNoList)...)
@@ -113,14 +111,19 @@ func (s *Scan) canGive(column *catalog.Column) bool {
 	return len(s.Bounds) > 0 && (s.Bounds[0].Column == column || s.whyNoProbe(s.Bounds[0]) == "")
 }
 
-// whyNoProbe returns why the rows that a bound gives cannot be read ahead of the query, or "" if they can.
-func (s *Scan) whyNoProbe(b *Bound) string {
+// whyNoProbe returns why the rows that a bound gives cannot be read cheaply ahead of the query, or "" if they can.
+func (s *Scan) whyNoProbe(b *Bound) string { return s.whyNoProbeBy(append([]*Bound{b}, s.known...)) }
+
+func (s *Scan) whyNoProbeBy(bounds []*Bound) string {
 	leads := func(b *Bound) bool { return b.Column.LeadsIndex }
+	prunes := func(b *Bound) bool { return b.Column.IsPartitionKey }
 	switch {
 	case !s.Readable:
 		return "which has row-level security, or which the role may not read itself"
-	case !leads(b) && !slices.ContainsFunc(s.known, leads):
-		return "where no index starts with " + b.Column.Quoted
+	case !slices.ContainsFunc(bounds, leads):
+		return "where no index starts with " + bounds[0].Column.Quoted
+	case len(s.Table.Parts) > 1+maxProbedPartitions && !slices.ContainsFunc(bounds, prunes):
+		return "which has too many partitions to look in"
 	}
 	return ""
 }

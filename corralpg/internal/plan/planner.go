@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/corral/corral/corralpg/internal/memo"
 	"github.com/corral/corral/corralpg/internal/session"
 	"github.com/corral/corral/corralpg/internal/sqltext"
-	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/mutant"
 )
 
@@ -36,10 +34,10 @@ type scoped struct {
 
 // A Request is for the plan of a statement in a session.
 type Request struct {
-	Conn       session.Conn
-	Scope      session.Scope
-	Statement  sqltext.Statement
-	Generation engine.Generation // the connection sees all the DDL before this
+	Conn      session.Conn
+	Scope     session.Scope
+	Statement sqltext.Statement
+	Since     memo.Moment // the connection sees all the DDL before this
 }
 
 func (r Request) key(digest [sha256.Size]byte) scoped {
@@ -54,19 +52,27 @@ func digestOf(v any) [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "
 // Unknown returns the plan of a statement that nothing is known of.
 func Unknown(why string) *Plan { return &Plan{Unfollowed: why, PerSession: why} }
 
+// ByText returns the plan of a statement that the server need not be asked about, and otherwise nil.
+func ByText(s sqltext.Statement) *Plan {
+	switch s.Kind() {
+	case sqltext.Control:
+		return &Plan{}
+	case sqltext.FromSession:
+		return Unknown("it is no query, and may return something that the session has")
+	default:
+		return nil
+	}
+}
+
 // Plan returns one also with an error, which the plan then names. Only a plan without an error is remembered.
 func (p *Planner) Plan(ctx context.Context, r Request) (*Plan, error) {
+	if known := ByText(r.Statement); known != nil {
+		return known, nil
+	}
 	if setting := r.Conn.UnusualText(); setting != "" {
 		return Unknown(setting), nil
 	}
-	switch r.Statement.Kind() {
-	case sqltext.Control:
-		return &Plan{}, nil
-	case sqltext.FromSession:
-		return Unknown("it is no query, and may return something that the session has"), nil
-	default:
-		return p.plans.Get(ctx, r.key(r.Statement.Digest()), r.Generation, func() (*Plan, error) { return p.make(ctx, r) })
-	}
+	return p.plans.Get(ctx, r.key(r.Statement.Digest()), r.Since, func() (*Plan, error) { return p.make(ctx, r) })
 }
 
 func (p *Planner) make(ctx context.Context, r Request) (*Plan, error) {
@@ -74,7 +80,7 @@ func (p *Planner) make(ctx context.Context, r Request) (*Plan, error) {
 	if mutant.Without(mutant.HiddenCalls) {
 		names.Calls = nil
 	}
-	reach, err := p.reaches.Get(ctx, r.key(digestOf(names)), r.Generation, func() (*catalog.Reach, error) {
+	reach, err := p.reaches.Get(ctx, r.key(digestOf(names)), r.Since, func() (*catalog.Reach, error) {
 		return catalog.ReachOf(ctx, r.Conn, names, r.Scope.SearchPath())
 	})
 	if err != nil {
@@ -109,7 +115,7 @@ func (p *Planner) makeOfQuery(ctx context.Context, r Request, reach *catalog.Rea
 	describe := func() (map[catalog.Relation]*catalog.Scanned, error) {
 		return catalog.Describe(ctx, r.Conn, p.Publication, names)
 	}
-	relations, err := p.relations.Get(ctx, r.key(digestOf(names)), r.Generation, describe)
+	relations, err := p.relations.Get(ctx, r.key(digestOf(names)), r.Since, describe)
 	if err != nil {
 		return nil, err
 	}
@@ -123,15 +129,14 @@ func isLasting(err error) bool {
 	return ok && slices.Contains([]string{"0A", "22", "23", "42"}, refused.Code[:2])
 }
 
-// Describe returns an error's text, less any part that could repeat one of a statement's constants.
+// The errors whose messages have names and no values: something is missing, forbidden or slow.
+var namingErrors = []string{"42P01", "42703", "42883", "42P18", "42501", "55P03", "57014"}
+
+// Describe returns an error's text, unless that could repeat one of a statement's constants.
 func Describe(err error) string {
 	refused, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
-		return err.Error()
+	if ok && !slices.Contains(namingErrors, refused.Code) {
+		return "SQLSTATE " + refused.Code
 	}
-	message, _, _ := strings.Cut(refused.Message, ` at or near "`)
-	if strings.HasPrefix(refused.Code, "22") {
-		message = "a constant is not valid"
-	}
-	return message + " (SQLSTATE " + refused.Code + ")"
+	return err.Error()
 }

@@ -17,6 +17,9 @@ const (
 	maxProbedValues = 64
 )
 
+// maxProbedPartitions is for a probe that cannot be pruned, where the query may be: by a date, for one.
+const maxProbedPartitions = 16
+
 // A Probe reads the columns that a scan's rows are joined by.
 type Probe struct {
 	session.Statement
@@ -33,19 +36,19 @@ func (b *Binding) newProbe(s *Scan) *Probe {
 	p := &Probe{binding: b, scan: s, limit: maxProbedRows*len(c.values) + len(c.values.all()) + 1}
 
 	var conditions []string
-	usesIndex := false
-	where := func(column *catalog.Column, texts []string) {
+	var used []*Bound
+	where := func(bound *Bound, texts []string) {
 		p.Args = append(p.Args, append([]string{}, texts...)) // nil would be NULL
-		conditions = append(conditions, fmt.Sprintf("%s operator(pg_catalog.=) any ($%d)", column.Quoted, len(p.Args)))
-		usesIndex = usesIndex || column.LeadsIndex
+		conditions = append(conditions, fmt.Sprintf("%s operator(pg_catalog.=) any ($%d)", bound.Column.Quoted, len(p.Args)))
+		used = append(used, bound)
 	}
-	where(c.bound.Column, c.values.all())
+	where(c.bound, c.values.all())
 	for _, other := range s.known {
 		if texts, ok := b.textsOf(other); ok && other != c.bound {
-			where(other.Column, texts)
+			where(other, texts)
 		}
 	}
-	if !s.Readable || !usesIndex {
+	if s.whyNoProbeBy(used) != "" {
 		return nil
 	}
 

@@ -16,24 +16,27 @@ type flow struct {
 	holds []equality // for each row
 }
 
-// A place is where a scan is among the plan's unions. Above a union, EXPLAIN prints a column under the name that it has
-// in the first branch, so only a scan in the same branch can take such a name at its word.
-type place struct {
-	branch int   // the innermost, or 0
-	sees   []int // the branches that it is in
-}
-
-func (p place) canSee(other place) bool {
-	return other.branch == 0 || slices.Contains(p.sees, other.branch) || mutant.Without(mutant.UnionBranches)
-}
-
 type walker struct {
 	relations map[catalog.Relation]*catalog.Scanned
+	unions    map[*node]map[termName]bool // with their firstOutputs
 
-	scans    []*Scan
-	byAlias  map[string]*Scan // nil for a node that is not a table's scan
-	filters  map[*Scan][]equality
-	branches int
+	scans   []*Scan
+	byAlias map[string]*Scan // nil for a node that is not a table's scan
+	filters map[*Scan][]equality
+}
+
+func walk(t *tree, relations map[catalog.Relation]*catalog.Scanned) *walker {
+	w := &walker{
+		relations: relations, unions: map[*node]map[termName]bool{},
+		byAlias: map[string]*Scan{}, filters: map[*Scan][]equality{},
+	}
+	for n := range t.root.all {
+		if n.isUnion() && !w.isPartitioned(n) {
+			w.unions[n] = firstOutputs(n)
+		}
+	}
+	w.walk(t.root, place{})
+	return w
 }
 
 func (w *walker) walk(n *node, at place) flow {
@@ -41,27 +44,27 @@ func (w *walker) walk(n *node, at place) flow {
 	var f flow
 	switch inputs := n.inputs(); {
 	case n.Relation != "":
-		f.scans = []*Scan{w.addScan(n.relation(), n.Alias, at)}
+		f.scans = []*Scan{w.addScan(n.relation(), n.Alias)}
 	case w.isPartitioned(n):
 		f = w.walkPartitions(n, at)
 	case n.Type == "Nested Loop":
-		f = w.join(n, w.walk(inputs[0], at), w.walk(inputs[1], at))
+		f = w.join(n, at, w.walk(inputs[0], at), w.walk(inputs[1], at))
 	case len(inputs) == 1 && passesEachRow(n):
 		f = w.walk(inputs[0], at)
-	case len(inputs) == 1, n.JoinType != "":
+	case n.isUnion():
 		for _, input := range inputs {
-			w.walk(input, at)
+			w.walk(input, at.in(n))
 		}
 	default:
 		for _, input := range inputs {
-			w.walk(input, w.newBranch(at))
+			w.walk(input, at)
 		}
 	}
 	if n.Relation == "" && n.Alias != "" {
 		w.byAlias[n.Alias] = nil
 	}
 
-	f.holds = slices.Concat(f.holds, equalitiesIn(n.IndexCond, n.RecheckCond, n.Filter))
+	f.holds = slices.Concat(f.holds, w.equalitiesAt(at, n.IndexCond, n.RecheckCond, n.Filter))
 	w.filter(f.scans, f.holds)
 	return f
 }
@@ -70,35 +73,26 @@ func passesEachRow(n *node) bool {
 	return slices.Contains([]string{"Sort", "Incremental Sort", "Materialize", "Memoize", "Result"}, n.Type)
 }
 
-// walkSubqueries lets none see a branch that it is in. One that several branches share is printed only in the first.
 func (w *walker) walkSubqueries(n *node, at place) {
 	for _, child := range n.Plans {
-		switch {
-		case !child.isSubquery():
-		case at.branch == 0:
-			w.walk(child, at)
-		default:
-			w.walk(child, w.newBranch(place{}))
+		if child.isSubquery() {
+			shared := at.shared || len(at.unions) > 0 && child.Relationship == "SubPlan"
+			w.walk(child, place{unions: at.unions, shared: shared})
 		}
 	}
 }
 
-func (w *walker) newBranch(in place) place {
-	w.branches++
-	return place{branch: w.branches, sees: append(slices.Clone(in.sees), w.branches)}
-}
-
-func (w *walker) addScan(relation catalog.Relation, alias string, at place) *Scan {
-	s := &Scan{Scanned: w.relations[relation], Alias: alias, place: at}
+func (w *walker) addScan(relation catalog.Relation, alias string) *Scan {
+	s := &Scan{Scanned: w.relations[relation], Alias: alias}
 	w.scans = append(w.scans, s)
 	w.byAlias[alias] = s
 	return s
 }
 
-func (w *walker) join(n *node, outer, inner flow) flow {
+func (w *walker) join(n *node, at place, outer, inner flow) flow {
 	matched := flow{
 		scans: slices.Concat(outer.scans, inner.scans),
-		holds: slices.Concat(outer.holds, inner.holds, equalitiesIn(n.JoinFilter)),
+		holds: slices.Concat(outer.holds, inner.holds, w.equalitiesAt(at, n.JoinFilter)),
 	}
 	if n.JoinType == "Inner" || n.JoinType == "Semi" || mutant.Without(mutant.OuterJoins) {
 		return matched

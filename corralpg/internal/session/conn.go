@@ -99,6 +99,15 @@ func locally(namesAndValues ...string) Statement {
 	return s
 }
 
+// lockTimeout is for statements that may lock more than the application's query will, such as every partition.
+const lockTimeout = "100ms"
+
+// Read is Run for queries of users' tables.
+func (c Conn) Read(ctx context.Context, queries ...Statement) ([]Rows, error) {
+	results, err := c.Run(ctx, append([]Statement{locally("lock_timeout", lockTimeout)}, queries...)...)
+	return results[min(1, len(results)):], err
+}
+
 // Texts makes a Conn a database.Querier.
 func (c Conn) Texts(ctx context.Context, sql string, args ...any) ([]string, error) {
 	results, err := c.Run(ctx, locally("search_path", "pg_catalog, pg_temp"), Statement{sql, args})

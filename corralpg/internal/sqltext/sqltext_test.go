@@ -48,7 +48,7 @@ func TestAnyTextHasTokensInOrder(t *testing.T) {
 		}
 		for _, s := range Split(sql) {
 			s.Names()
-			s.ChangesSession()
+			s.ChangesSession(nil)
 			s.Renumbered(1)
 		}
 	}
@@ -65,6 +65,7 @@ func TestWhatAStatementDoes(t *testing.T) {
 		{"select set_config('app.tenant', $1, true)", Query, false},
 		{"select set_config('Role', $1, true)", Query, true},
 		{"select set_config($1, $2, true)", Query, true},
+		{"select set_config($2, $1, true)", Query, false},
 		{"select set_config('search' || '_path', $1, true)", Query, true},
 		{"SET LOCAL statement_timeout = 5", Control, false},
 		{"set local role a", Control, true},
@@ -74,8 +75,9 @@ func TestWhatAStatementDoes(t *testing.T) {
 		{"fetch all from c", FromSession, false},
 	} {
 		s := Split(c.sql)[0]
-		if s.Kind() != c.kind || s.ChangesSession() != c.changes {
-			t.Errorf("%s: got %v and %v", c.sql, s.Kind(), s.ChangesSession())
+		changes := s.ChangesSession([]any{"search_path", "app.tenant"})
+		if s.Kind() != c.kind || changes != c.changes {
+			t.Errorf("%s: got %v and %v", c.sql, s.Kind(), changes)
 		}
 	}
 }
