@@ -151,7 +151,7 @@ func (f *following) probe(ctx context.Context, probes []*plan.Probe) {
 
 // finish tells the core and the log what could not be followed or must not be shared.
 func (f *following) finish(ctx context.Context, isFollowed bool) {
-	if f.conn.IsClosed() {
+	if f.conn.IsClosed() || ctx.Err() != nil {
 		return // the query will fail, and that is for all who are waiting
 	}
 	for _, s := range f.statements {

@@ -124,10 +124,11 @@ func TestSessions(t *testing.T) {
 	}
 	n.each("row-level security and settings keep a value from others with its key", func(w *world) {
 		for sql, wants := range map[string][2]string{
-			"select id from files":   {"(1)", "(2)"},
-			"select ids_of('files')": {"(1)", "(2)"},
-			"select shown()":         {"(a)", "(b)"},
-			"select given()":         {"(a)", "(b)"},
+			"select id from files":                        {"(1)", "(2)"},
+			"select ids_of('files')":                      {"(1)", "(2)"},
+			"select shown()":                              {"(a)", "(b)"},
+			"select ('app.tenant'::text).current_setting": {"(a)", "(b)"},
+			"select given()":                              {"(a)", "(b)"},
 			"select query_to_xml('table files', true, true, '')::text like '%>a<%'": {"(t)", "(f)"},
 			"select file_ids()":                    {"(1)", "(2)"},
 			"select current_setting('app.tenant')": {"(a)", "(b)"},
@@ -225,6 +226,17 @@ func TestSessions(t *testing.T) {
 		time.Sleep(shortLag / 4)
 		down.wantLoaded("order", as("1", sql), "(1)")
 		down.wantLoaded("order", as("2", sql), "(2)")
+	})
+
+	n.each("a statement_timeout that is too short for a plan", func(w *world) {
+		conn := n.dial(w.url + "&statement_timeout=250")
+		lock := w.begin("lock pg_policy") // which the tracer reads, and the query does not
+		load := loaderOf(conn, "select 'slow'")
+		time.AfterFunc(500*time.Millisecond, func() { _ = lock.Rollback(context.Background()) })
+		n.load("slow", load)
+		if n.wantLoaded("slow", load, "(slow)") > 0 {
+			w.Error("the value was not kept")
+		}
 	})
 
 	n.each("another database", func(w *world) {

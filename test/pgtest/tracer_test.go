@@ -32,6 +32,7 @@ func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, shop+items+partitioned+`
 		create view sums as select user_id, sum(total) from orders group by user_id;
+		create view recent as select * from events;
 		create table animals (id int primary key);
 		create table cats (primary key (id)) inherits (animals);
 		create table crowd (id int primary key, team int, user_id int);
@@ -61,6 +62,8 @@ func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
 			"insert into items values (1, 1)", 2, 3},
 		{"in", "select name from users where id in (select user_id from orders where id = $1)",
 			"update users set name = 'c' where id = 2", 1, 2},
+		{"a schema, and a function in FROM", "select name from public.users, generate_series(1, 2) where id = $1",
+			"update users set name = 'twice' where id = 2", 2, 3},
 		{"or", "select name from users where id = $1 or id = 8 and name <> ''",
 			"update users set name = 'or' where id = 2", 2, 3},
 		{"a page of a list", "select * from orders where user_id = any($1) order by total limit 1",
@@ -69,6 +72,7 @@ func TestATracedQueryDependsOnTheRowsThatItReads(t *testing.T) {
 			"update users set name = 'd' where id = 2", 11, 21},
 		{"a join to partitions", "select e.id from events e join users u on u.id = user_id where email = $1 order by 1",
 			"insert into events values (3, 2)", "2@example.com", "3@example.com"},
+		{"a view of partitions", "select * from recent where user_id = $1", "insert into events values (4, 2)", 2, 3},
 		{"a table that inherits", "select * from animals where id = $1", "insert into cats values (1)", 1, 2},
 		{"a join with too many values", "select name from crowd join users u on u.id = user_id where team = $1",
 			"update users set name = 'e' where id = 2", 1, 2},
@@ -133,6 +137,26 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 		create view chosen as select n from config where id = 2;
 		create collation loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 		create table aliases (id int primary key, exact text unique, name text collate loose);
+		create function plus(int) returns int language sql as 'select $1 + n from config where id = 1';
+		create domain short as varchar(3);
+		create view shortened as select email::short, name from users;
+		create type status as enum ('open');
+		create table tickets (id int primary key, status status unique);
+
+		create table first (id int primary key, buyer int) partition by range (id);
+		create table second (id int primary key, buyer int) partition by range (id);
+		create table first_1 partition of first for values from (0) to (2);
+		create table first_2 partition of first default;
+		create table second_1 partition of second for values from (0) to (2);
+		create table second_2 partition of second default;
+		insert into first values (1, 5), (2, 6);
+		insert into second values (1, 5), (2, 6);
+		create view old_column as select id, buyer from first;
+		alter table first rename buyer to old_buyer;
+		alter table first add buyer int;
+		create index on first (buyer);
+		create view old_table as select buyer from second where id = 1;
+		alter table second rename to third;
 		create table logs (id int primary key) partition by range (id);`)
 	w.setup()
 	// A prepared statement would itself keep the result of a function that claims to be immutable.
@@ -145,6 +169,8 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 			unprepared("select name from users where id = setting()"),
 			unprepared("select 1 === 0"),
 			unprepared("select u.extra from users u where id = 1"),
+			unprepared("select (id).plus from orders where id = 1"),
+			unprepared("select g.plus from generate_series(1, 2) g"),
 			unprepared("select '(1)'::code::int"),
 			unprepared("select * from limited"),
 		), nil},
@@ -162,7 +188,12 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 		{"columns that an alias renames", "update items set name = 'new' where order_id = 2", all(
 			traced("select name from items i (line, order_id) where line = $1", 2),
 			traced("select name from swapped where line = $1", 2),
+			traced("select name from items "+strings.Repeat("i", 70)+" (line, order_id) where line = $1", 2),
 		), nil},
+		{"a view from before a partitioned table's column was renamed", "insert into first values (3, 5, 0)",
+			all(traced("select id from old_column where buyer = $1", 5)), nil},
+		{"and from before the table was", "update users set name = 'new' where id = 5",
+			all(traced("select name from old_table o join users u on u.id = o.buyer, third where third.id = $1", 2)), nil},
 		{"a subquery that a union's branches share", "update users set name = 'newer' where id = 1", all(
 			traced(`select * from (select id, user_id::int from orders union all select id, n from config) x
 				where id = $1 and (select name from users u where u.id = x.user_id) <> 'newer'`, 2),
@@ -187,11 +218,16 @@ func TestWhatAPlanHidesOrMisnamesLosesNoChange(t *testing.T) {
 			traced("select name from users where id = $1", " 4"),
 			traced("select name from users where id = any($1)", "{ 4 }"),
 			traced("select name from users where email = $1::varchar(13)", "4@example.com and more"),
+			traced("select name from users where email::short = $1", "4@e"),
+			traced("select name from users where cast(email as public.short) = $1", "4@e"),
+			traced("select name from shortened where email = $1", "4@e"),
 			traced("select name from users where email = $1::bpchar", "4@example.com  "),
 			traced("select name from users where email = $1 collate loose", "4@EXAMPLE.COM"),
 		), nil},
 		{"a collation that comes from another column", "insert into aliases values (1, 'A', 'A')", all(
 			traced("select id from aliases where exact = name and name = $1", "a")), nil},
+		{"a collation for an enum", "insert into tickets values (1, 'open')",
+			all(traced("select id from tickets where status::text = $1 collate loose", "OPEN")), nil},
 		{"a table's first partition", "create table logs_1 partition of logs default; insert into logs values (1)",
 			all(traced("select * from logs")), nil},
 		{"a view that is replaced", "create or replace view chosen as select total n from orders where id = 9",

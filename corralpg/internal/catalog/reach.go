@@ -19,7 +19,8 @@ var reachSQL string
 type Reach struct {
 	Unfollowed string // why the statement may read what no plan shows
 	PerSession string // why another session may get another result
-	Collation  string // one under which different texts are equal
+	LooseText  string // why texts that differ may be equal
+	Misnamed   string // why the plan may call one table or column by another's name
 
 	// Renaming are the aliases that may give a table's columns other names, which the plan then has.
 	Renaming []string
@@ -37,20 +38,22 @@ type reached struct {
 	BuiltIn    bool
 	Volatility string // as in pg_proc
 	Language   string
-	Dynamic    bool // its text may read what no name in it shows, as by EXECUTE or SHOW
+	Source     string
+	Generated  bool // by PostgreSQL, for an aggregate or a range
 	Extension  string
 }
 
 // ReachOf takes no lock on any table.
 func ReachOf(ctx context.Context, q database.Querier, names sqltext.Names, searchPath []string) (*Reach, error) {
+	calls := slices.Concat(names.Calls, names.Fields)
 	all, err := database.Decode[reached](ctx, q, reachSQL,
-		names.Words, names.Calls, names.Operators, searchPath, sqltext.SessionKeywords)
+		names.Words, calls, names.Operators, searchPath, sqltext.SessionKeywords, names.Casts)
 	if err != nil {
 		return nil, err
 	}
 	slices.SortFunc(all, func(a, b reached) int { return cmp.Compare(a.String(), b.String()) })
 
-	r := &Reach{Renaming: slices.Clone(names.Calls)}
+	r := &Reach{Renaming: slices.Clone(names.Calls)} // an alias with a list of columns looks like a call
 	for _, found := range all {
 		r.add(found)
 	}
@@ -74,7 +77,11 @@ func (r *Reach) add(found reached) {
 	case "keyword":
 		r.PerSession = cmp.Or(r.PerSession, "it uses "+found.Name)
 	case "collation":
-		r.Collation = found.Name
+		r.LooseText = "it may be compared by the nondeterministic collation " + found.Name
+	case "truncating":
+		r.LooseText = "it may be cut short by a cast to " + found.Name
+	case "outdated":
+		r.Misnamed = found.Name + " is older than the name of a partitioned table or of its column; define it again"
 	case "renaming":
 		r.Renaming = append(r.Renaming, found.Name)
 	case "partitioned":
@@ -95,7 +102,8 @@ func (r *Reach) add(found reached) {
 // The names of built-in functions.
 var (
 	ofSession = regexp.MustCompile(`^(current_setting|current_user|session_user|system_user|getpgusername|` +
-		`current_schemas?|pg_has_role|has_\w+_privilege|row_security_active|currval|lastval)$`)
+		`current_schemas?|pg_has_role|has_\w+_privilege|row_security_active|currval|lastval|` +
+		`inet_client_\w+|pg_backend_pid|pg_show_all_settings)$`)
 	harmless = regexp.MustCompile(`^(random\w*|setseed|array_shuffle|array_sample|gen_random_uuid|uuidv\d|` +
 		`clock_timestamp|timeofday|set_config|pg_sleep\w*|pg_advisory_\w+|pg_typeof|pg_column_size|pg_has_role)$`)
 	runsSQL        = regexp.MustCompile(`^(\w+_to_xml\w*|ts_stat|ts_rewrite)$`)
@@ -113,7 +121,7 @@ func (f reached) mayReadData() bool {
 	if f.BuiltIn {
 		return !harmless.MatchString(f.Name) && (f.Volatility == "v" || stableButReads.MatchString(f.Name))
 	}
-	isImmutable := f.Volatility == "i" && (f.Language == "c" || f.Language == "internal" || f.Extension != "")
+	isImmutable := f.Volatility == "i" && (f.Language == "c" || f.Generated || f.Extension != "")
 	return !isImmutable && !slices.Contains(harmlessExtensions, f.Extension)
 }
 
@@ -121,5 +129,5 @@ func (f reached) hidesWhatItReads() bool {
 	if f.BuiltIn {
 		return runsSQL.MatchString(f.Name)
 	}
-	return f.Dynamic || f.Language != "sql" && f.Language != "plpgsql"
+	return f.Language != "sql" && f.Language != "plpgsql" || sqltext.IsDynamic(f.Source)
 }

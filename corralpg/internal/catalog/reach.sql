@@ -1,8 +1,8 @@
 -- Returns what is of note among all that a statement may use, as JSON. A plan does not show all that: it lacks the
 -- functions in LIMIT and VALUES, those that the planner has called itself, and collations.
 --
--- $1 has the statement's words, $2 those that it calls, $3 its operators, $4 the search_path, and $5 the keywords that
--- return something of the session. Objects from OID 16384 on are users' or extensions'.
+-- $1 has the statement's words, $2 those that it calls, $3 its operators, $4 the search_path, $5 the keywords that return
+-- something of the session, and $6 the types that it casts to. Objects from OID 16384 on are users' or extensions'.
 with recursive
 visible as (
 	select oid from pg_namespace where nspname = any ($1::name[] || $4::name[]) or oid = pg_my_temp_schema()
@@ -12,6 +12,8 @@ reached(kind, oid, name) as (
 		select 'word', 0::oid, unnest($1::name[])
 		union all
 		select 'call', 0, unnest($2::name[])
+		union all
+		select 'cast', oid, '' from pg_type where typname = any ($6::name[] || $2::name[]) and oid >= 16384
 		union all
 		select 'operator', oid, '' from pg_operator
 		where oprname = any ($3::name[]) and oid >= 16384 and oprnamespace in (select oid from visible)
@@ -52,12 +54,25 @@ reached(kind, oid, name) as (
 		lateral (
 			select case field[1]
 					when 'relid' then 'relation' when 'opno' then 'operator' when 'inputcollid' then 'collation'
-					when 'op' then 'keyword' else 'function' end,
+					when 'op' then 'keyword' when 'resulttype' then 'cast' else 'function' end,
 				field[2]::oid, ''::name
-			from regexp_matches(tree, ':(relid|opno|inputcollid|funcid|aggfnoid|winfnoid|op(?= \d+ :type 19 )) (\d+)', 'g') field
+			from regexp_matches(tree,
+				':(relid|opno|inputcollid|resulttype|funcid|aggfnoid|winfnoid|op(?= \d+ :type 19 )) (\d+)', 'g') field
 			union all
 			select 'renaming', 0, regexp_replace(alias[1], '\\(.)', '\1', 'g')::name
 			from regexp_matches(tree, ':alias \{ALIAS :aliasname ((?:\\.|[^\\ ])+) :colnames \(', 'g') alias
+
+			-- A tree keeps the names that a table and its columns had. A plan then has those for the table's children.
+			union all
+			select 'outdated', r.oid, ''
+			from regexp_matches(tree,
+				'(<>|\}) :eref \{ALIAS :aliasname ((?:\\.|[^\\ ])+) :colnames \(((?:\\.|[^\\)])*)\)\} :rtekind 0 :relid (\d+)',
+				'g') entry
+			join pg_class c on c.oid = entry[4]::oid and c.relhassubclass and r.kind = 'relation'
+			where entry[1] = '<>' and regexp_replace(entry[2], '\\(.)', '\1', 'g') <> c.relname or exists (
+				select from regexp_matches(entry[3], '"((?:\\.|[^\\"])*)"', 'g') with ordinality was(name, attnum)
+				join pg_attribute a on a.attrelid = c.oid and a.attnum = was.attnum and not a.attisdropped
+				where regexp_replace(was.name[1], '\\(.)', '\1', 'g') <> a.attname)
 		) part
 
 		-- What other functions may use, and an aggregate's or an operator's functions.
@@ -67,6 +82,10 @@ reached(kind, oid, name) as (
 		union all
 		select 'text', 0, word[1]::name from pg_proc p, regexp_matches(p.prosrc, '"([^"]+)"', 'g') word
 		where r.kind = 'function' and p.oid = r.oid and r.oid >= 16384 and p.probin is null
+		union all
+		select 'operator', o.oid, '' from pg_proc p, pg_operator o
+		where r.kind = 'function' and p.oid = r.oid and r.oid >= 16384 and o.oid >= 16384 and strpos(p.prosrc, o.oprname) > 0
+			and (select prolang <> all ('{12,13}') from pg_proc where oid = o.oprcode) -- neither internal nor C
 		union all
 		select 'function', d.refobjid, '' from pg_depend d
 		where r.kind = 'function' and d.classid = 'pg_proc'::regclass and d.objid = r.oid and d.refclassid = d.classid
@@ -96,7 +115,9 @@ where c.oid = any (array(select oid from reached where kind = 'relation')) and (
 union all
 select json_build_object('Kind', 'function', 'Schema', n.nspname, 'Name', p.proname, 'BuiltIn', p.oid < 16384,
 	'Volatility', p.provolatile, 'Language', (select lanname from pg_language where oid = p.prolang),
-	'Dynamic', p.prosrc ~* '\m(execute|show|fetch)\M(?!\s+(first|next)\M)|(=|\mselect|\mreturn)\s*user\M|\muser\s*=',
+	'Source', case when p.oid >= 16384 then p.prosrc end,
+	'Generated', p.prokind = 'a'
+		or exists (select from pg_depend where classid = 'pg_proc'::regclass and objid = p.oid and deptype = 'i'),
 	'Extension', (select e.extname from pg_depend d join pg_extension e on e.oid = d.refobjid
 		where d.classid = 'pg_proc'::regclass and d.objid = p.oid and d.deptype = 'e'))
 from pg_proc p join pg_namespace n on n.oid = p.pronamespace
@@ -104,6 +125,12 @@ where p.oid = any (array(select oid from reached where kind = 'function')) and (
 union all
 select json_build_object('Kind', 'collation', 'Name', collname) from pg_collation
 where oid = any (array(select oid from reached where kind = 'collation')) and not collisdeterministic
+union all
+select json_build_object('Kind', 'truncating', 'Name', typname) from pg_type
+where oid = any (array(select oid from reached where kind = 'cast' and oid >= 16384))
+	and (typtypmod >= 0 or typbasetype >= 16384 or typelem >= 16384 and typcollation <> 0)
+union all
+select json_build_object('Kind', 'outdated', 'Name', oid::regclass) from reached where kind = 'outdated'
 union all
 select json_build_object('Kind', 'renaming', 'Name', name) from reached where kind = 'renaming'
 union all

@@ -68,6 +68,10 @@ func (m boundMaker) addBounds(s *Scan) {
 		s.Why = "its alias gives its columns other names"
 		return
 	}
+	if m.reach.Misnamed != "" {
+		s.Why = m.reach.Misnamed
+		return
+	}
 	seen := map[string]bool{}
 	for _, e := range m.filters[s] {
 		if !e.left.isColumn() || m.scanOf(e.left.alias) != s {
@@ -109,8 +113,8 @@ func (m boundMaker) boundOf(s *Scan, e equality) (_ *Bound, whyNot string) {
 		return nil, ""
 	case column.Class == "":
 		return nil, column.Quoted + ": " + column.WhyImprecise()
-	case column.Class == catalog.Text && column.Enum == 0 && m.reach.Collation != "":
-		return nil, column.Quoted + ": it may be compared by the nondeterministic collation " + m.reach.Collation
+	case column.Class == catalog.Text && (column.Enum == 0 || len(e.left.casts) > 0) && m.reach.LooseText != "":
+		return nil, column.Quoted + ": " + m.reach.LooseText
 	}
 	asOtherType := column.Quoted + ": it is compared as another type"
 	if !keepValue(column.Class, e.left.casts) {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"reflect"
 	"regexp"
 	"slices"
@@ -13,7 +14,12 @@ import (
 
 var numberedAlias = regexp.MustCompile(`(_\d+)+$`)
 
-func stemOf(alias string) string { return numberedAlias.ReplaceAllString(alias, "") }
+// stemOf returns what is left of an alias in all that EXPLAIN makes of it. That cuts a long one to make room for a
+// number.
+func stemOf(alias string) string {
+	stem := numberedAlias.ReplaceAllString(alias, "")
+	return stem[:min(len(stem), 50)]
+}
 
 // partitionsOf returns the inputs of a node, without their sorts.
 func partitionsOf(n *node) []*node {
@@ -54,7 +60,7 @@ func outputOf(scan *node) (values []string) {
 		tokens := sqltext.Tokens(expression)
 		for i, t := range tokens {
 			if isAlias := t.Value == scan.Alias && i+1 < len(tokens) && tokens[i+1].Is("."); !isAlias {
-				values = append(values, t.Value)
+				values = append(values, fmt.Sprint(t.Kind, " ", t.Value))
 			}
 		}
 		values = append(values, ",")
@@ -65,14 +71,14 @@ func outputOf(scan *node) (values []string) {
 // walkPartitions keeps the equalities that every partition has.
 func (w *walker) walkPartitions(n *node, at place) flow {
 	parts := partitionsOf(n)
-	unique := "\x00" + parts[0].Alias // which no name can be
-	s := w.addScan(parts[0].relation(), unique)
-	s.Alias = stemOf(parts[0].Alias)
+	s := w.addScan(parts[0].relation(), stemOf(parts[0].Alias))
 	s.isMerged = true
+	unique := "\x00" + parts[0].Alias // for the scan in its own equalities; no name can be that
+	w.byAlias[unique] = s
 
 	var holds []equality
 	for i, part := range parts {
-		w.byAlias[part.Alias] = nil
+		w.byAlias[part.Alias] = nil // one partition is not the scan
 		w.walkSubqueries(part, at.in(n))
 		own := renamed(w.equalitiesAt(at, part.IndexCond, part.RecheckCond, part.Filter), part.Alias, unique)
 		if i == 0 {

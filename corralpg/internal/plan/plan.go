@@ -34,6 +34,7 @@ type Scan struct {
 	known    []*Bound          // all that are no joins, also on columns that the feed does not watch
 	joinedBy []*catalog.Column // its columns that other scans' bounds are joined to
 
+	isPlaced bool // in the plan's order
 	isMerged bool // it stands for the scans of several partitions
 }
 
@@ -71,39 +72,56 @@ func (p *Plan) addIfAbsent(r *catalog.Scanned) {
 	p.Scans = append(p.Scans, &Scan{Scanned: r, Alias: r.Name})
 }
 
-// inOrder takes the scan with the best bound first, and then each time the best of those that are left. It drops the
-// bounds that are joined to a later scan.
+// inOrder takes the scan with the best bound first, and then each time the best of those that are left.
 func inOrder(scans []*Scan) (ordered []*Scan) {
-	isPlaced := map[*Scan]bool{}
-	isUnusable := func(b *Bound) bool { return b.From != nil && (!isPlaced[b.From] || !b.From.canGive(b.FromColumn)) }
-	best := func(s *Scan) float64 {
-		for _, b := range s.Bounds {
-			if !isUnusable(b) {
-				return b.rank
-			}
-		}
-		return math.Inf(-1)
-	}
-
 	for left := slices.Clone(scans); len(left) > 0; {
-		next := slices.MaxFunc(left, func(a, b *Scan) int { return cmp.Compare(best(a), best(b)) })
+		next := slices.MaxFunc(left, func(a, b *Scan) int { return cmp.Compare(a.bestRank(), b.bestRank()) })
 		left = slices.DeleteFunc(left, func(s *Scan) bool { return s == next })
-		for _, b := range next.Bounds {
-			switch {
-			case b.From == nil, !isPlaced[b.From]:
-			case len(b.From.Bounds) == 0:
-				next.Why = cmp.Or(next.Why, "it is joined to "+b.From.Alias+", whose rows nothing limits either")
-			case isUnusable(b):
-				next.Why = cmp.Or(next.Why, "it is joined to "+b.From.Alias+", "+b.From.whyNoProbe(b.From.Bounds[0]))
-			case !slices.Contains(b.From.joinedBy, b.FromColumn):
-				b.From.joinedBy = append(b.From.joinedBy, b.FromColumn)
-			}
-		}
-		next.Bounds = slices.DeleteFunc(next.Bounds, isUnusable)
-		isPlaced[next] = true
+		next.place()
 		ordered = append(ordered, next)
 	}
 	return ordered
+}
+
+func (s *Scan) bestRank() float64 {
+	for _, b := range s.Bounds {
+		if b.isUsable() {
+			return b.rank
+		}
+	}
+	return math.Inf(-1)
+}
+
+// isUsable reports whether the bound's values can be known from the scans that have been placed.
+func (b *Bound) isUsable() bool {
+	return b.From == nil || b.From.isPlaced && b.From.canGive(b.FromColumn)
+}
+
+// place drops the scan's bounds that are not usable yet, and tells earlier scans what the rest need of them.
+func (s *Scan) place() {
+	var usable []*Bound
+	for _, b := range s.Bounds {
+		if !b.isUsable() {
+			s.Why = cmp.Or(s.Why, b.whyUnusable())
+			continue
+		}
+		usable = append(usable, b)
+		if b.From != nil && !slices.Contains(b.From.joinedBy, b.FromColumn) {
+			b.From.joinedBy = append(b.From.joinedBy, b.FromColumn)
+		}
+	}
+	s.Bounds = usable
+	s.isPlaced = true
+}
+
+func (b *Bound) whyUnusable() string {
+	switch {
+	case !b.From.isPlaced:
+		return ""
+	case len(b.From.Bounds) == 0:
+		return "it is joined to " + b.From.Alias + ", whose rows nothing limits either"
+	}
+	return "it is joined to " + b.From.Alias + ", " + b.From.whyNoProbe(b.From.Bounds[0])
 }
 
 // canGive reports whether the values of a column in the scan's rows can be known.

@@ -24,7 +24,8 @@ func (p place) in(union *node) place {
 	return p
 }
 
-// isUnion reports whether a node's rows come from several inputs, in any other way than by a join.
+// isUnion reports whether a node has several inputs and is no join. That is safe for kinds that are yet to come, and
+// does no harm for those that combine bitmaps.
 func (n *node) isUnion() bool { return n.JoinType == "" && len(n.inputs()) > 1 }
 
 // A termName is the same for terms that may be printed for one another.
@@ -62,13 +63,16 @@ func (w *walker) equalitiesAt(at place, conditions ...string) []equality {
 	if mutant.Without(mutant.UnionBranches) {
 		return found
 	}
+	if at.shared {
+		return nil
+	}
 	isInDoubt := func(t term) bool {
 		for union, outputs := range w.unions {
 			if outputs[t.name()] && !slices.Contains(at.unions, union) {
 				return true
 			}
 		}
-		return at.shared
+		return false
 	}
 	return slices.DeleteFunc(found, func(e equality) bool {
 		return isInDoubt(e.left) || slices.ContainsFunc(e.right, isInDoubt)

@@ -45,6 +45,8 @@ func (w *walker) walk(n *node, at place) flow {
 	switch inputs := n.inputs(); {
 	case n.Relation != "":
 		f.scans = []*Scan{w.addScan(n.relation(), n.Alias)}
+		w.byAlias[n.Alias] = f.scans[0]
+		w.walkEach(inputs, at)
 	case w.isPartitioned(n):
 		f = w.walkPartitions(n, at)
 	case n.Type == "Nested Loop":
@@ -52,13 +54,9 @@ func (w *walker) walk(n *node, at place) flow {
 	case len(inputs) == 1 && passesEachRow(n):
 		f = w.walk(inputs[0], at)
 	case n.isUnion():
-		for _, input := range inputs {
-			w.walk(input, at.in(n))
-		}
+		w.walkEach(inputs, at.in(n))
 	default:
-		for _, input := range inputs {
-			w.walk(input, at)
-		}
+		w.walkEach(inputs, at)
 	}
 	if n.Relation == "" && n.Alias != "" {
 		w.byAlias[n.Alias] = nil
@@ -67,6 +65,12 @@ func (w *walker) walk(n *node, at place) flow {
 	f.holds = slices.Concat(f.holds, w.equalitiesAt(at, n.IndexCond, n.RecheckCond, n.Filter))
 	w.filter(f.scans, f.holds)
 	return f
+}
+
+func (w *walker) walkEach(nodes []*node, at place) {
+	for _, n := range nodes {
+		w.walk(n, at)
+	}
 }
 
 func passesEachRow(n *node) bool {
@@ -85,7 +89,6 @@ func (w *walker) walkSubqueries(n *node, at place) {
 func (w *walker) addScan(relation catalog.Relation, alias string) *Scan {
 	s := &Scan{Scanned: w.relations[relation], Alias: alias}
 	w.scans = append(w.scans, s)
-	w.byAlias[alias] = s
 	return s
 }
 

@@ -108,9 +108,15 @@ func (c Conn) Read(ctx context.Context, queries ...Statement) ([]Rows, error) {
 	return results[min(1, len(results)):], err
 }
 
+// planTimeout replaces a statement_timeout that suits the application's queries. Under load no plan might be made
+// within that, and then no value would be kept.
+const planTimeout = "5s"
+
+var catalogSettings = locally("search_path", "pg_catalog, pg_temp", "statement_timeout", planTimeout)
+
 // Texts makes a Conn a database.Querier.
 func (c Conn) Texts(ctx context.Context, sql string, args ...any) ([]string, error) {
-	results, err := c.Run(ctx, locally("search_path", "pg_catalog, pg_temp"), Statement{sql, args})
+	results, err := c.Run(ctx, catalogSettings, Statement{sql, args})
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,7 @@ const unusedParameters = 200
 // plannerSettings leave every partition in the plan, and put each condition as near to its scan as it can be.
 var plannerSettings = locally(
 	"lock_timeout", lockTimeout,
+	"statement_timeout", planTimeout,
 	"plan_cache_mode", "force_generic_plan",
 	"enable_partition_pruning", "off",
 	"constraint_exclusion", "off",

@@ -89,6 +89,19 @@ func TestOnlyParametersAreRenumbered(t *testing.T) {
 	}
 }
 
+func TestOnlyAFunctionsCodeMakesItDynamic(t *testing.T) {
+	for source, want := range map[string]bool{
+		"select lower(user)":                                  true,
+		"begin return query execute sql; end":                 true,
+		"select a.user from a fetch first row only -- show\n": false,
+		"begin raise 'no such user'; end":                     false,
+	} {
+		if IsDynamic(source) != want {
+			t.Errorf("%q: want %v", source, want)
+		}
+	}
+}
+
 func TestNames(t *testing.T) {
 	names := Split(`select F(a.user) as user, 'current_user' from "B" where x like y`)[0].Names()
 	if !slices.Equal(names.Calls, []string{"f"}) || !slices.Contains(names.Words, "B") ||
