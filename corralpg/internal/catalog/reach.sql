@@ -7,6 +7,8 @@ with recursive
 visible as (
 	select oid from pg_namespace where nspname = any ($1::name[] || $4::name[]) or oid = pg_my_temp_schema()
 ),
+-- A 'word' or a 'call' is a name in the statement, and a 'text' one in a function's source. Each step goes from one of
+-- those, or from an object, to what that may use.
 reached(kind, oid, name) as (
 	(
 		select 'word', 0::oid, unnest($1::name[])
@@ -49,10 +51,11 @@ reached(kind, oid, name) as (
 			select y.polqual::text from pg_policy y
 			where r.kind = 'relation' and y.polrelid = r.oid and (select relrowsecurity from pg_class where oid = r.oid)
 			union all
-			select concat(p.prosqlbody, p.proargdefaults) from pg_proc p where r.kind = 'function' and p.oid = r.oid and r.oid >= 16384
+			select concat(p.prosqlbody, p.proargdefaults) from pg_proc p
+			where r.kind = 'function' and p.oid = r.oid and r.oid >= 16384
 		) trees(tree),
 		lateral (
-			select case field[1]
+			select case field[1] -- an op whose type is name, which is 19, is current_user or the like
 					when 'relid' then 'relation' when 'opno' then 'operator' when 'inputcollid' then 'collation'
 					when 'op' then 'keyword' when 'resulttype' then 'cast' else 'function' end,
 				field[2]::oid, ''::name
@@ -106,6 +109,8 @@ reached(kind, oid, name) as (
 		select 'function', k.castfunc, '' from pg_cast k where r.kind = 'type' and r.oid in (k.castsource, k.casttarget)
 	) next
 )
+
+-- reach.go says what each kind means.
 select json_build_object('Kind', case when c.relpersistence = 't' then 'temporary' when c.relrowsecurity then 'secured'
 	else 'partitioned' end, 'Schema', n.nspname, 'Name', c.relname)
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
