@@ -105,11 +105,11 @@ func (f *following) depend(ctx context.Context, read engine.FeedRead) {
 
 // dependOnPlans takes all the statements a step at a time, so that a batch costs no more round trips than one query.
 func (f *following) dependOnPlans(ctx context.Context) {
-	keys := f.core.KeysOf(ctx)
+	batch := f.core.BatchOf(ctx)
 	var bindings []*plan.Binding
 	for _, s := range f.statements {
 		if !ignore.isIn(ctx) {
-			bindings = append(bindings, s.plan.Bind(s.arguments.Texts, keys))
+			bindings = append(bindings, s.plan.Bind(s.arguments, batch))
 		}
 	}
 	var read engine.FeedRead

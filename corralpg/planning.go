@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/corralpg/internal/memo"
 	"github.com/corral/corral/corralpg/internal/plan"
+	"github.com/corral/corral/corralpg/internal/sqltext"
 	"github.com/corral/corral/internal/engine"
 )
 
@@ -25,6 +26,7 @@ func (f *following) planAll(ctx context.Context, generation engine.Generation) {
 		}
 	}
 
+	var settings []sqltext.Setting
 	for _, s := range f.statements {
 		switch {
 		case !s.needsServer():
@@ -32,9 +34,12 @@ func (f *following) planAll(ctx context.Context, generation engine.Generation) {
 		case unknown != nil:
 			s.plan = unknown
 		default:
-			request := plan.Request{Conn: f.conn, Scope: f.state.session.Scope, Statement: s.Statement, Since: since}
+			request := plan.Request{
+				Conn: f.conn, Scope: f.state.session.Scope, Statement: s.Statement, Settings: settings, Since: since,
+			}
 			s.plan, _ = f.planner.Plan(ctx, request) // the plan names the error
 		}
+		settings = append(settings, s.CustomSettings(s.arguments.Values)...)
 		if unknown == nil && s.changesSession() {
 			unknown = plan.Unknown("an earlier statement that is sent along with it may change the role or the search_path")
 		}

@@ -14,7 +14,7 @@ import (
 // A statement is one that pgx is about to send for a loader.
 type statement struct {
 	sqltext.Statement
-	arguments session.Arguments
+	arguments *session.Arguments
 	plan      *plan.Plan
 }
 
@@ -45,7 +45,7 @@ options:
 		sql, args = rewritten, newArgs
 	}
 
-	arguments := session.Arguments{
+	arguments := &session.Arguments{
 		Types:   conn.TypeMap(),
 		Values:  args,
 		Untyped: mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol,

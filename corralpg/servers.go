@@ -61,7 +61,17 @@ func (s *servers) of(
 	case state.Replayed < primary.Flushed:
 		return server{isBehind: true}, nil
 	}
-	return s.inEpoch(primary.Epoch), nil
+	found := s.inEpoch(primary.Epoch)
+	if found.isFollowed && s.isLagging(ctx, state) {
+		return server{whyNot: "its standby is further behind than OriginLag"}, nil
+	}
+	return found, nil
+}
+
+// isLagging reports whether a standby may lack a change that the feed has brought, and that OriginLag no longer covers.
+func (s *servers) isLagging(ctx context.Context, standby *session.State) bool {
+	progress, _ := s.feed.core.Progress()
+	return uint64(standby.Replayed) < progress.Position.Offset && standby.LastCommit > s.feed.core.OriginLagOf(ctx)
 }
 
 func (s *servers) inEpoch(epoch uint64) server {
@@ -69,7 +79,7 @@ func (s *servers) inEpoch(epoch uint64) server {
 	switch {
 	case progress.Position.Epoch == epoch:
 		return server{isFollowed: true}
-	case progress.Leader == "" || lag >= s.feed.silence():
+	case progress.Leader == "" || progress.Position.Epoch == 0 || lag >= s.feed.silence():
 		return server{}
 	}
 	return server{whyNot: otherDatabase}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/httpformat"
 	"github.com/corral/corral/internal/httprules"
 )
@@ -71,7 +72,7 @@ func (x *exchange) startCall(key httpformat.Key, r *http.Request, refresh bool) 
 			body.end(trailer, err)
 			close(heads)
 		}()
-		x.origin.ServeHTTP(w, w.r)
+		engine.RunAsLoader(func() { x.origin.ServeHTTP(w, w.r) })
 		w.WriteHeader(http.StatusOK)
 		trailer, err = w.trailer(), nil
 	}()

@@ -49,7 +49,8 @@ type pgExplainCmd struct {
 }
 
 func (*pgExplainCmd) Help() string {
-	return "It does not run the query. The role and the search_path are those of --url, so give it the application's."
+	return "It does not run the query. The role and the search_path are those of --url, so give it the application's. " +
+		"Put -- before a query that starts with a comment."
 }
 
 func (c *pgExplainCmd) Run(ctx context.Context, pg *pgCmd) error {

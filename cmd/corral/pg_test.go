@@ -71,7 +71,7 @@ func TestPGSetsUpAFeedWhoseSourcesInspectNames(t *testing.T) {
 		return runCorral(t, "inspect", "--store", redis, "--group", "shop", "--name", "users", key)
 	}
 	inspect("1").wantExit(t, 0, "by source rows public.users.id = 1", `table public."a=b"`,
-		"rows public.users.email = a text whose SHA-256 starts", "rows public.users.id = unknown")
+		"rows public.users.email = a text whose SHA-256 starts", "column public.users.id: any write")
 	inspect("2").wantExit(t, 0, "cannot be followed")
 	if got := inspect("2").stdout; strings.Contains(got, "fresh for 59m") {
 		t.Errorf("a value that lasts MaxLag is shown as lasting its TTL:\n%s", got)

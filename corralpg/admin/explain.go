@@ -30,25 +30,44 @@ func Explain(ctx context.Context, out io.Writer, o Options, sql string) error {
 	}
 	defer conn.Close(ctx)
 
-	request := plan.Request{Conn: traced.Conn{PgConn: conn}, Statement: statements[0]}
-	state, err := request.Conn.State(ctx)
-	if err != nil {
-		return err
+	p, err := planOf(ctx, traced.Conn{PgConn: conn}, database.NameOf(o.Group), statements[0])
+	if hint := hints[database.Code(err)]; hint != "" {
+		return fmt.Errorf("%w; %s", err, hint)
 	}
-	request.Scope = state.Scope
-	if request.Statement.Kind() == sqltext.Query {
-		// Here a mistake in the query is an error, where the tracer leaves it to the query itself.
-		if _, err := request.Conn.Explain(ctx, request.Statement); err != nil {
-			return err
-		}
-	}
-	planner := plan.Planner{Publication: database.NameOf(o.Group)}
-	p, err := planner.Plan(ctx, request)
 	if err != nil {
 		return err
 	}
 	writePlan(out, p)
 	return nil
+}
+
+// hints are by PostgreSQL's error code.
+var hints = map[string]string{
+	"42601": "parameters are written $1, $2 and so on",
+	"42704": "give a session's settings in the URL, as in ?app.tenant=1",
+}
+
+func planOf(ctx context.Context, conn traced.Conn, publication string, query sqltext.Statement) (*plan.Plan, error) {
+	found, err := conn.Texts(ctx, "select 1 from pg_publication where pubname = $1", publication)
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, fmt.Errorf("there is no publication %s; check the group's name, or run corral pg setup", publication)
+	}
+	if query.Kind() != sqltext.Other {
+		// Here a mistake in the query is an error, where the tracer leaves it to the query itself.
+		if _, err := conn.Explain(ctx, query, nil); err != nil {
+			return nil, err
+		}
+	}
+
+	state, err := conn.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	planner := plan.Planner{Publication: publication}
+	return planner.Plan(ctx, plan.Request{Conn: conn, Scope: state.Scope, Statement: query})
 }
 
 func writePlan(out io.Writer, p *plan.Plan) {

@@ -102,7 +102,9 @@ func (n *Node) callWithDeadline(ctx context.Context, l *runningLoader, loads []k
 			returned <- r
 		}()
 		l.slot.Begin(len(l.keys))
-		result, err := loads[0].flight.loader.Load(ctx, l.keys, n.saysNotFound)
+		var result LoadResult
+		var err error
+		RunAsLoader(func() { result, err = loads[0].flight.loader.Load(ctx, l.keys, n.saysNotFound) })
 		timedOut := ctx.Err() != nil
 		n.draftResults(r, l, result)
 		r.err = n.asFailure(err)

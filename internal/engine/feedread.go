@@ -5,10 +5,9 @@ import (
 	"encoding"
 	"maps"
 	"reflect"
-	"runtime"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/corral/corral/internal/changes"
 	"github.com/corral/corral/internal/clock"
@@ -48,33 +47,42 @@ func (f *Feed) LoaderOutside(ctx context.Context) (cache string, ok bool) {
 	return l.node.cfg.Name, true
 }
 
-// KeysOf returns the texts of the keys that the loader of ctx is for, if ctx is from corral.PerKey and each key has
-// one.
-func (f *Feed) KeysOf(ctx context.Context) (texts []string) {
+// A Batch is the keys of a loader that reads under corral.PerKey.
+type Batch struct {
+	Keys []string // as a database would print them
+	mark *perKeyMark
+}
+
+// BatchOf returns nil unless ctx is from corral.PerKey, and each of the loader's keys has a text.
+func (f *Feed) BatchOf(ctx context.Context) *Batch {
 	l := f.loaderOf(ctx)
 	if l == nil || !isPerKey(ctx) {
 		return nil
 	}
+	b := &Batch{mark: perKeyMarkOf(ctx)}
 	for _, user := range l.keys {
 		text, ok := plainText(user)
 		if !ok {
 			return nil
 		}
-		texts = append(texts, text)
+		b.Keys = append(b.Keys, text)
 	}
-	return texts
+	return b
 }
 
-// OnLoadersGoroutine reports whether a loader has called it, of any cache, while a member's is running. It does not see
-// goroutines that a loader has started. It walks the stack, so it is only for finding a context that a loader has lost.
-func (f *Feed) OnLoadersGoroutine() bool {
-	if f.group.loading.Load() == 0 {
-		return false
+// Claim reports whether a list is the first that has been taken for the keys, since that call of corral.PerKey. list
+// is a pointer that stands for it.
+func (b *Batch) Claim(list any) bool {
+	b.mark.list.CompareAndSwap(nil, &list)
+	return *b.mark.list.Load() == list
+}
+
+// OriginLagOf returns the OriginLag of the loader that the feed [Feed.Follows], or 0.
+func (f *Feed) OriginLagOf(ctx context.Context) time.Duration {
+	if l := f.loaderOf(ctx); l != nil {
+		return l.node.cfg.OriginLag
 	}
-	var stack [96]uintptr
-	depth := runtime.Callers(0, stack[:])
-	first := runtime.FuncForPC(stack[depth-2]) // the last is the runtime's own
-	return strings.Contains(first.Name(), "engine.(*Node).callWithDeadline.")
+	return 0
 }
 
 // noteIfUnfed logs a member's first value that does not depend on the group's feed. Nothing else shows that a

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/changes"
@@ -79,15 +80,27 @@ func Tag(ctx context.Context, tags []string) {
 
 type perKeyKey struct{}
 
-// PerKey is corral.PerKey. The mark names its loader, so it means nothing to the loaders that this one's reads start.
+// A perKeyMark names its loader, so it means nothing to the loaders that this one's reads start.
+type perKeyMark struct {
+	call *Call
+	list atomic.Pointer[any] // see Batch.Claim
+}
+
+func perKeyMarkOf(ctx context.Context) *perKeyMark {
+	mark, _ := ctx.Value(perKeyKey{}).(*perKeyMark)
+	return mark
+}
+
+// PerKey is corral.PerKey.
 func PerKey(ctx context.Context) context.Context {
-	return context.WithValue(ctx, perKeyKey{}, ctx.Value(loaderKey{}))
+	return context.WithValue(ctx, perKeyKey{}, &perKeyMark{call: CallOf(ctx)})
 }
 
 // isPerKey reports whether ctx has the mark of its loader. What the loader of a bypassed read reads is for keys of its
 // own, and not for the outer loader's.
 func isPerKey(ctx context.Context) bool {
-	return ctx.Value(perKeyKey{}) == ctx.Value(loaderKey{}) && bypassedCallOf(ctx) == nil
+	mark := perKeyMarkOf(ctx)
+	return mark != nil && mark.call == CallOf(ctx) && bypassedCallOf(ctx) == nil
 }
 
 // outerOf returns the loader for which a read of n with this context names a source, or nil.

@@ -44,6 +44,10 @@ func TestPrecision(t *testing.T) {
 		"across a join": func(ctx context.Context, ids []int) (pgx.Rows, error) {
 			return n.db.Query(ctx, "select o.id, name from orders o join users u on u.id = user_id where o.id = any($1)", ids)
 		},
+		"in a second query": func(ctx context.Context, ids []int) (pgx.Rows, error) {
+			_, _ = n.db.Exec(ctx, "select from orders where id = any($1)", ids) // the next would fail too
+			return n.db.Query(ctx, "select id, name from users where id = any($1)", ids)
+		},
 		"by Depends": func(ctx context.Context, ids []int) (pgx.Rows, error) {
 			n.Depends(ctx, "users", "id", ids)
 			return w.db.Query(ctx, "select id, name from users where id = any($1)", ids)
@@ -76,6 +80,15 @@ func TestPrecision(t *testing.T) {
 				w.Errorf("%s with %s", wrongRead, c.condition)
 			}
 		}
+
+		second := func(ctx context.Context, ids []int) (pgx.Rows, error) {
+			_, _ = n.db.Exec(ctx, "select from users where id = any($1)", ids)
+			const ofKinds = "select generate_series(1, 2), min(name) from kinds where id = any($1)"
+			return n.db.Query(ctx, ofKinds, []int{1, 2})
+		}
+		if changed, _ := n.reloadBatch(second, []int{1, 2}, "update kinds set name = 'a' where id = 1"); changed != 2 {
+			w.Errorf("%s with a second query", wrongRead)
+		}
 	})
 }
 
@@ -100,6 +113,7 @@ func (n *node) reloadBatch(read batchRead, ids []int, write string) (changed, lo
 		},
 	})
 	w.ok(err)
+	n.sync() // for earlier writes
 	before, err := cache.GetMany(w.Context(), ids, nil)
 	w.ok(err)
 	w.exec(write)

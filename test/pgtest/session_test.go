@@ -178,6 +178,27 @@ func TestSessions(t *testing.T) {
 		n.wantLoaded("b's file", file, notFound)
 	})
 
+	n.each("a tenant that is set in a batch, after one that the planner fails on", func(w *world) {
+		conn := n.dial(w.as("app") + "&default_query_exec_mode=exec")
+		userOf := func(tenant string) loader {
+			return inKey(func(ctx context.Context) (name string, _ error) {
+				var batch pgx.Batch
+				batch.Queue("select set_config($1, $2, true)", "app.user", tenant)
+				batch.Queue("select name from users where id = 6 and id = current_setting('app.user')::int or id = 7").
+					QueryRow(func(row pgx.Row) error { return row.Scan(&name) })
+				err := conn.SendBatch(ctx, &batch).Close()
+				return name, err
+			})
+		}
+		_, _ = n.tryLoader(w.Context(), "bad", userOf(""))
+		n.wantLoaded("good", userOf("1"), "user 7")
+		w.exec("update users set name = 'unrelated' where id = 8")
+		n.sync()
+		if n.wantLoaded("good", userOf("1"), "user 7") > 0 {
+			w.Error("a needless load")
+		}
+	})
+
 	n.each("a temporary table", func(w *world) {
 		conn := n.dial(w.url)
 		const sql = "select name from users where id = 1"
@@ -409,7 +430,7 @@ func TestTheTracerWorksThroughPgBouncer(t *testing.T) {
 	w.check(w.node(nodeOptions{url: direct}), changes)
 }
 
-func TestAPlanFromAStandbyThatLacksDDLIsNotKept(t *testing.T) {
+func TestAStandbyIsFollowedOnlyWhileItKeepsUp(t *testing.T) {
 	testserver.Long(t)
 	t.Parallel()
 	w := newWorld(t, shop+"create view chosen as select total from orders where id = 1;")
@@ -439,4 +460,14 @@ func TestAPlanFromAStandbyThatLacksDDLIsNotKept(t *testing.T) {
 	w.exec("update orders set total = 0 where id = 1")
 	catchUp()
 	n.wantKept(q)
+
+	standby.SQL("select pg_wal_replay_pause()")
+	w.exec("update orders set total = 9 where id = 2")
+	n.sync()
+	n.get(q)
+	standby.SQL("select pg_wal_replay_resume()")
+	w.exec("update users set name = 'any change'")
+	catchUp()
+	n.wantRight(q)
+	w.wantText(n.log.String(), "its standby is further behind than OriginLag")
 }

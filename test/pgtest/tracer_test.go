@@ -6,6 +6,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +18,7 @@ import (
 
 	"github.com/corral/corral/corralpg"
 	"github.com/corral/corral/corralpg/admin"
+	"github.com/corral/corral/httpcache"
 	"github.com/corral/corral/internal/testserver"
 )
 
@@ -364,7 +368,7 @@ func TestAQueryThatCannotBeFollowedGoesOnAnyChangeAndIsNamedOnce(t *testing.T) {
 		"select count(*) from pg_class":                    "pg_catalog.pg_class: it is a system table",
 		"select one() where 'hunter2' <> $$hunter2$$":      "it may call the function public.one",
 		"select * from users where id = 1 for share":       "it locks rows",
-		"insert into keyless values (1)":                   "it is no query, and may write",
+		"insert into keyless values (1)":                   "it may write",
 		"with x as (delete from keyless) select 1":         "public.keyless: it is not published",
 		"select * from nowhere":                            `relation \"nowhere\" does not exist`,
 		"select * from users where id = 'hunter2'":         "SQLSTATE 22P02",
@@ -441,7 +445,18 @@ func TestAQueryThatLacksItsLoadersContextIsNamed(t *testing.T) {
 		return runQuery(ctx, n.db, "select total from orders where id = 1")
 	})
 	w.wantText(n.log.String(), `query="SELECT name FROM \"users\" WHERE id = $1"`, "does not have the loader's context")
-	if warnings := n.log.Count("level=WARN"); warnings != 1 {
+
+	pages, err := httpcache.New(httpcache.Options{Group: n.group, Name: "http"})
+	w.ok(err)
+	handler := pages.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, seenErr := runQuery(r.Context(), n.db, "select 1")
+		if err := errors.Join(seenErr, n.gorm.Exec("select 1 from_handler").Error); err != nil {
+			t.Error(err)
+		}
+	}))
+	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
+	w.wantText(n.log.String(), "from_handler")
+	if warnings := n.log.Count("level=WARN"); warnings != 2 {
 		t.Errorf("%d warnings", warnings)
 	}
 }
@@ -461,13 +476,17 @@ func TestExplainSaysWhatAQueryWouldDependOnAndWhy(t *testing.T) {
 		"select * from orders where total = 1": "any row of public.orders\n    total: it is in no index or foreign key\n",
 		"select * from items":                  "Not shared: public.items has row-level security.\n",
 		"select * from items limit 1":          "Not followed: public.items: it is not published",
-		"delete from orders":                   "Not followed: it is no query",
+		"delete from orders":                   "Not followed: it may write",
 		"select * from nowhere":                `relation "nowhere" does not exist`,
-		"select 1; delete from orders":         "give one query, and not 2",
+		"selec 1":                              "syntax error",
+		"select * from users where name = current_setting('app.name')": "give a session's settings in the URL",
+		"select 1; delete from orders":                                 "give one query, and not 2",
 	} {
 		output, err := explain(sql)
 		w.wantText(fmt.Sprint(output, err), want)
 	}
+	err := admin.Explain(t.Context(), io.Discard, admin.Options{URL: w.url, Group: "shpo"}, "select 1")
+	w.wantText(fmt.Sprint(err), "check the group's name")
 	if count := w.text("select count(*) from orders"); count != "(9)" {
 		t.Errorf("there are %s orders", count)
 	}

@@ -14,14 +14,11 @@ import (
 // maxListed is how many values of a column one key may depend on by a query's own arguments. Each makes a hit slower.
 const maxListed = 1000
 
-// Arguments returns the texts of a parameter's value: none for NULL, and each element's if it is an array.
-type Arguments func(index int, oid uint32, isArray bool) (texts []string, ok bool)
-
 // A Binding works out the sources of one run of a query. It stops wherever it needs the keys of rows that are joined.
 type Binding struct {
 	plan      *Plan
-	arguments Arguments
-	keys      []string // of the batch, under corral.PerKey
+	arguments *session.Arguments
+	batch     *engine.Batch // or nil
 
 	done   int // how many scans have their sources
 	chosen map[*Scan]*choice
@@ -48,10 +45,10 @@ type key struct {
 
 func (v values) all() []string { return slices.Concat(slices.Collect(maps.Values(v))...) }
 
-// Bind starts a binding. keys are the texts of the batch's keys under corral.PerKey, and otherwise nil.
-func (p *Plan) Bind(arguments Arguments, keys []string) *Binding {
+// Bind starts a binding. batch is nil outside corral.PerKey.
+func (p *Plan) Bind(arguments *session.Arguments, batch *engine.Batch) *Binding {
 	return &Binding{
-		plan: p, arguments: arguments, keys: keys,
+		plan: p, arguments: arguments, batch: batch,
 		chosen: map[*Scan]*choice{}, probed: map[*Scan]map[*catalog.Column]values{},
 	}
 }
@@ -150,7 +147,7 @@ func (b *Binding) listedValues(bound *Bound) values {
 	}
 	isKey := map[string]bool{}
 	if b.isOfKeys(bound, texts) {
-		isKey = setOf(b.keys)
+		isKey = setOf(b.batch.Keys)
 	}
 	found := values{}
 	for _, text := range texts {
@@ -166,13 +163,13 @@ func (b *Binding) listedValues(bound *Bound) values {
 	return found
 }
 
-// isOfKeys reports whether a bound is the query's only list that has every key. In another list, such as one of
-// categories, a value may have a key's text by chance.
+// isOfKeys reports whether a bound is the query's only list that has every key, and no earlier query had another such
+// list. In one of something else, such as categories, the values may have the keys' texts by chance.
 func (b *Binding) isOfKeys(bound *Bound, texts []string) bool {
-	if len(b.keys) == 0 || bound.isNoList() || !b.hasEveryKey(texts) {
+	if b.batch == nil || bound.isNoList() || !b.hasEveryKey(texts) {
 		return false
 	}
-	return !slices.ContainsFunc(b.plan.lists, func(other *Bound) bool {
+	hasRival := slices.ContainsFunc(b.plan.lists, func(other *Bound) bool {
 		isSame := slices.EqualFunc(other.terms, bound.terms, func(a, b term) bool { return a.parameter == b.parameter })
 		if isSame {
 			return false
@@ -180,11 +177,12 @@ func (b *Binding) isOfKeys(bound *Bound, texts []string) bool {
 		texts, ok := b.textsOf(other)
 		return !ok || b.hasEveryKey(texts)
 	})
+	return !hasRival && b.batch.Claim(b.arguments.Identity(bound.terms[0].parameter-1))
 }
 
 func (b *Binding) hasEveryKey(texts []string) bool {
 	has := setOf(texts)
-	return !slices.ContainsFunc(b.keys, func(k string) bool { return !has[k] })
+	return !slices.ContainsFunc(b.batch.Keys, func(k string) bool { return !has[k] })
 }
 
 func setOf(texts []string) map[string]bool {
@@ -199,7 +197,7 @@ func (b *Binding) textsOf(bound *Bound) (all []string, ok bool) {
 	for _, t := range bound.terms {
 		texts, ok := []string{t.constant}, true
 		if t.parameter > 0 {
-			texts, ok = b.arguments(t.parameter-1, b.plan.parameterTypes[t.parameter-1], t.isArray)
+			texts, ok = b.arguments.Texts(t.parameter-1, b.plan.parameterTypes[t.parameter-1], t.isArray)
 		} else if t.isArray {
 			texts, ok = session.Elements([]byte(t.constant))
 		}

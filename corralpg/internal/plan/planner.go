@@ -37,7 +37,8 @@ type Request struct {
 	Conn      session.Conn
 	Scope     session.Scope
 	Statement sqltext.Statement
-	Since     memo.Moment // the connection sees all the DDL before this
+	Settings  []sqltext.Setting // that statements which are sent before it will make
+	Since     memo.Moment       // the connection sees all the DDL before this
 }
 
 func (r Request) key(digest [sha256.Size]byte) scoped {
@@ -88,7 +89,7 @@ func (p *Planner) make(ctx context.Context, r Request) (*Plan, error) {
 	}
 	unfollowed := func(why string) *Plan { return &Plan{Unfollowed: why, PerSession: reach.PerSession} }
 	if reach.Unfollowed != "" || r.Statement.Kind() != sqltext.Query {
-		return unfollowed(cmp.Or(reach.Unfollowed, "it is no query, and may write")), nil
+		return unfollowed(cmp.Or(reach.Unfollowed, "it may write")), nil
 	}
 
 	made, err := p.makeOfQuery(ctx, r, reach)
@@ -96,14 +97,14 @@ func (p *Planner) make(ctx context.Context, r Request) (*Plan, error) {
 		return made, nil
 	}
 	made = unfollowed("it cannot be explained: " + Describe(err))
-	if isLasting(err) {
+	if isLasting(err) && reach.PerSession == "" { // the planner may have failed on one session's setting
 		return made, nil
 	}
 	return made, err
 }
 
 func (p *Planner) makeOfQuery(ctx context.Context, r Request, reach *catalog.Reach) (*Plan, error) {
-	explanation, err := r.Conn.Explain(ctx, r.Statement)
+	explanation, err := r.Conn.Explain(ctx, r.Statement, r.Settings)
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +131,7 @@ func isLasting(err error) bool {
 }
 
 // The errors whose messages have names and no values: something is missing, forbidden or slow.
-var namingErrors = []string{"42P01", "42703", "42883", "42P18", "42501", "55P03", "57014"}
+var namingErrors = []string{"42P01", "42703", "42883", "42P18", "42704", "42501", "55P03", "57014"}
 
 // Describe returns an error's text, unless that could repeat one of a statement's constants.
 func Describe(err error) string {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"reflect"
 	"regexp"
 
 	"github.com/jackc/pgx/v5"
@@ -19,7 +20,7 @@ type Arguments struct {
 
 // Texts returns what the server will get for a parameter: nothing for NULL, and each element if it is an array. It has
 // pgx encode the value, and reads that back.
-func (a Arguments) Texts(index int, oid uint32, isArray bool) (texts []string, ok bool) {
+func (a *Arguments) Texts(index int, oid uint32, isArray bool) (texts []string, ok bool) {
 	if index >= len(a.Values) {
 		return nil, false
 	}
@@ -31,7 +32,17 @@ func (a Arguments) Texts(index int, oid uint32, isArray bool) (texts []string, o
 	return append(untyped, typed...), ok // a statement that has been prepared is typed in any mode
 }
 
-func (a Arguments) sent(index int, statement *pgconn.StatementDescription, isArray bool) (texts []string, ok bool) {
+// Identity returns a pointer that another query's argument has too only if both are the same slice.
+func (a *Arguments) Identity(index int) any {
+	if index >= 0 {
+		if v := reflect.ValueOf(a.Values[index]); v.Kind() == reflect.Slice {
+			return v.UnsafePointer()
+		}
+	}
+	return a
+}
+
+func (a *Arguments) sent(index int, statement *pgconn.StatementDescription, isArray bool) (texts []string, ok bool) {
 	var query pgx.ExtendedQueryBuilder
 	if query.Build(a.Types, statement, a.Values[index:index+1]) != nil {
 		return nil, false

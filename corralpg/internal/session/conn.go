@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/corral/corral/corralpg/internal/sqltext"
 )
 
 // A Conn is an application's connection. No tracer sees its statements.
@@ -96,6 +98,15 @@ func locally(namesAndValues ...string) Statement {
 		s.SQL += fmt.Sprintf("pg_catalog.set_config('%s', '%s', true), ", setting[0], setting[1])
 	}
 	s.SQL += "pg_catalog.set_config('jit', 'off', true)" // compiling would take longer than any of these queries
+	return s
+}
+
+// and adds more settings to a statement from locally.
+func (s Statement) and(settings []sqltext.Setting) Statement {
+	for _, setting := range settings {
+		s.Args = append(s.Args, setting.Name, setting.Value)
+		s.SQL += fmt.Sprintf(", pg_catalog.set_config($%d, $%d, true)", len(s.Args)-1, len(s.Args))
+	}
 	return s
 }
 

@@ -49,8 +49,8 @@ func init() { renameStatement() }
 
 func renameStatement() { statementName.Store("corral_" + strings.ToLower(rand.Text())) }
 
-// Explain does not run the query.
-func (c Conn) Explain(ctx context.Context, query sqltext.Statement) (*Explanation, error) {
+// Explain does not run the query. It plans it with those settings, since the planner calls current_setting.
+func (c Conn) Explain(ctx context.Context, query sqltext.Statement, settings []sqltext.Setting) (*Explanation, error) {
 	e := &Explanation{Unused: unusedParameters}
 	if mutant.Without(mutant.OwnParameters) {
 		e.Unused = 1
@@ -61,7 +61,7 @@ func (c Conn) Explain(ctx context.Context, query sqltext.Statement) (*Explanatio
 	explain := Statement{SQL: fmt.Sprintf(explainSQL, name, repeat("null", parameters))}
 	types := Statement{SQL: typesSQL, Args: []any{name}}
 	deallocate := Statement{SQL: "deallocate " + name}
-	results, err := c.Run(ctx, plannerSettings, prepare, explain, types, deallocate)
+	results, err := c.Run(ctx, plannerSettings.and(settings), prepare, explain, types, deallocate)
 	if err != nil {
 		if isPrepared := len(results) >= 2; isPrepared {
 			renameStatement()

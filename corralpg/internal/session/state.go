@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 )
@@ -31,14 +32,18 @@ func (s Scope) SearchPath() (schemas []string) {
 type State struct {
 	Scope
 
-	Pooled   bool          // the next transaction may get another of the server's sessions, or another server
-	Replayed pglogrepl.LSN // by a standby
+	Pooled bool // the next transaction may get another of the server's sessions, or another server
+
+	// Of a standby.
+	Replayed   pglogrepl.LSN
+	LastCommit time.Duration // how long ago the last one that it has replayed was made
 }
 
 // The start is in binary, since its text depends on the session's time zone.
 const stateSQL = `select pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()),
 	pg_catalog.current_database(), current_user, pg_catalog.array_to_json(pg_catalog.current_schemas(true)),
-	pg_catalog.pg_is_in_recovery(), pg_catalog.pg_last_wal_replay_lsn(), pg_catalog.pg_backend_pid()`
+	pg_catalog.pg_is_in_recovery(), pg_catalog.pg_last_wal_replay_lsn(), pg_catalog.pg_backend_pid(),
+	pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() - pg_catalog.pg_last_xact_replay_timestamp())`
 
 const temporarySQL = `select c.relname from pg_depend d join pg_class c on c.oid = d.objid
 	where d.refclassid = 'pg_namespace'::regclass and d.refobjid = pg_my_temp_schema() and d.classid = 'pg_class'::regclass
@@ -59,6 +64,8 @@ func (c Conn) State(ctx context.Context) (*State, error) {
 		if s.Replayed, err = pglogrepl.ParseLSN(string(row[5])); err != nil {
 			return nil, err
 		}
+		seconds, _ := strconv.ParseFloat(string(row[7]), 64) // it is NULL until there is one
+		s.LastCommit = time.Duration(seconds * float64(time.Second))
 	}
 
 	var schemas []string

@@ -82,6 +82,19 @@ func TestWhatAStatementDoes(t *testing.T) {
 	}
 }
 
+func TestCustomSettings(t *testing.T) {
+	for sql, want := range map[string][]Setting{
+		"SET LOCAL app.tenant = 7":                                        {{"app.tenant", "7"}},
+		"select set_config('a.b', $1, true), set_config('c.d', '', true)": {{"a.b", "x"}, {"c.d", ""}},
+		"select set_config('role', $1, true)":                             nil,
+		"set role a":                                                      nil,
+	} {
+		if got := Split(sql)[0].CustomSettings([]any{"x"}); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v", sql, got)
+		}
+	}
+}
+
 func TestOnlyParametersAreRenumbered(t *testing.T) {
 	sql, highest := Split(`begin; select $2, '$1', a$1 /* $1 */, $1; end`)[1].Renumbered(10)
 	if sql != `select $12, '$1', a$1 /* $1 */, $11` || highest != 12 {

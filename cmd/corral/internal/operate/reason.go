@@ -56,7 +56,7 @@ func describeFeedSource(name string) string {
 	case rows == nil:
 		return "table " + printable(name)
 	case rows[2] == "*":
-		return "rows " + printable(rows[1]) + " = unknown, as after a bulk write"
+		return "column " + printable(rows[1]) + ": any write whose values the feed cannot list"
 	case rows[2][0] == '~':
 		return "rows " + printable(rows[1]) + " = a text whose SHA-256 starts " + printable(rows[2][1:])
 	}
