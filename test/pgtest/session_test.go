@@ -253,8 +253,10 @@ func TestSessions(t *testing.T) {
 		conn := n.dial(w.url + "&statement_timeout=250")
 		lock := w.begin("lock pg_policy") // which the tracer reads, and the query does not
 		load := loaderOf(conn, "select 'slow'")
-		time.AfterFunc(500*time.Millisecond, func() { _ = lock.Rollback(context.Background()) })
-		n.load("slow", load)
+		unlocked := make(chan error, 1)
+		time.AfterFunc(500*time.Millisecond, func() { unlocked <- lock.Rollback(w.Context()) })
+		_, err := n.tryLoader(w.Context(), "slow", load)
+		w.ok(errors.Join(err, <-unlocked))
 		if n.wantLoaded("slow", load, "(slow)") > 0 {
 			w.Error("the value was not kept")
 		}
