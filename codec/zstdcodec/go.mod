@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/klauspost/compress v1.21.0
-	github.com/corral/corral v0.0.0-20270101022215-66c18052f7be
+	github.com/corral/corral v0.0.0-20270101041924-eba7cffc4dd1
 )
 
 require (
