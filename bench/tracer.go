@@ -55,10 +55,6 @@ func printTracer(tb testing.TB, p plan, out io.Writer) {
 	}{
 		{"A query outside a loader", (*tracedSide).outside},
 		{"A miss, by primary key", func(s *tracedSide) { s.miss(userSQL) }},
-		{"That query, and then that miss", func(s *tracedSide) {
-			s.outside()
-			s.miss(userSQL)
-		}},
 		{"A miss, across a join", func(s *tracedSide) { s.miss(buyerSQL) }},
 		{"A miss with a new constant in its SQL", func(s *tracedSide) { s.miss(fmt.Sprint(userSQL, " and id > -", s.next)) }},
 		{"A miss with new names in its SQL", func(s *tracedSide) {

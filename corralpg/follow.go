@@ -26,8 +26,9 @@ type following struct {
 	state      *connState
 	statements []*statement
 
-	server server
-	seen   engine.Generation // the latest that the core has returned
+	session *session.State // nil until it has been read
+	server  server
+	seen    engine.Generation // the latest that the core has returned
 }
 
 func (t *tracer) follow(ctx context.Context, conn *pgx.Conn, queries ...*pgx.QueuedQuery) {
@@ -39,23 +40,9 @@ func (t *tracer) follow(ctx context.Context, conn *pgx.Conn, queries ...*pgx.Que
 		isFollowed := f.planAndDepend(ctx)
 		f.finish(ctx, isFollowed)
 	}
-	if !f.keepsSession() {
-		f.state.session = nil
-	}
 }
 
 func (s *statement) mayRead() bool { return s.Kind() != sqltext.Control }
-
-// keepsSession reports whether the next statement can go by what is known of the session.
-func (f *following) keepsSession() bool {
-	s := f.state.session
-	if s == nil || (s.Pooled || s.Standby) && !f.conn.InTransaction() {
-		return false
-	}
-	return !slices.ContainsFunc(f.statements, func(s *statement) bool {
-		return s.changesSession() || s.plan != nil && s.plan.Unfollowed != ""
-	})
-}
 
 // planAndDepend goes by the plans of the latest generation that it knows, and learns only from depending on them
 // whether that is still the feed's. It reports false if it could not find out what the statements read.
@@ -94,7 +81,7 @@ func (f *following) firstGeneration(ctx context.Context) engine.Generation {
 
 // depend is [engine.Feed.Depend] for a read on this connection. Until its server is known, that counts as the primary.
 func (f *following) depend(ctx context.Context, read engine.FeedRead) {
-	s := f.state.session
+	s := f.session
 	read.Ahead = !f.conn.InTransaction()
 	read.FromPrimary = s == nil || !s.Standby && !s.Pooled // some poolers send reads to replicas
 	f.seen = max(f.seen, f.core.Depend(ctx, read))

@@ -35,12 +35,12 @@ func (f *following) planAll(ctx context.Context, generation engine.Generation) {
 			s.plan = unknown
 		default:
 			request := plan.Request{
-				Conn: f.conn, Scope: f.state.session.Scope, Statement: s.Statement, Settings: settings, Since: since,
+				Conn: f.conn, Scope: f.session.Scope, Statement: s.Statement, Settings: settings, Since: since,
 			}
 			s.plan, _ = f.planner.Plan(ctx, request) // the plan names the error
 		}
 		settings = append(settings, s.CustomSettings(s.arguments.Values)...)
-		if unknown == nil && s.changesSession() {
+		if unknown == nil && s.ChangesSession(s.arguments.Values) {
 			unknown = plan.Unknown("an earlier statement that is sent along with it may change the role or the search_path")
 		}
 	}
@@ -59,13 +59,15 @@ func (f *following) askServer(ctx context.Context, generation engine.Generation)
 		since.Time = period
 	}
 
-	if f.state.session == nil || !f.state.sessionSince.Covers(since) {
-		f.state.sessionSince = since
-		if f.state.session, err = f.conn.State(ctx); err != nil {
-			return since, err
-		}
+	// The session is read each time. Functions, DDL, a pooler and calls of PgConn can all change it unseen.
+	if f.session, err = f.conn.State(ctx); err != nil {
+		return since, err
 	}
-	f.server, err = f.servers.of(ctx, f.conn, f.state.session, since)
+	f.server, err = f.servers.of(ctx, f.conn, f.session, since)
+	if f.state.wasBehind {
+		f.server = server{isBehind: true}
+	}
+	f.state.wasBehind = f.server.isBehind
 	if !f.server.isFollowed {
 		since.Time = period
 	}

@@ -18,8 +18,6 @@ type statement struct {
 	plan      *plan.Plan
 }
 
-func (s *statement) changesSession() bool { return s.ChangesSession(s.arguments.Values) }
-
 // statementsOf does to a query what pgx will: it takes the options off the arguments, applies a rewriter such as
 // pgx.NamedArgs, and looks up a prepared statement's name.
 func (state *connState) statementsOf(ctx context.Context, conn *pgx.Conn, query *pgx.QueuedQuery) []*statement {

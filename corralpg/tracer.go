@@ -8,9 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/corralpg/internal/memo"
 	"github.com/corral/corral/corralpg/internal/plan"
-	"github.com/corral/corral/corralpg/internal/session"
 	"github.com/corral/corral/corralpg/internal/sqltext"
 	"github.com/corral/corral/internal/engine"
 	"github.com/corral/corral/internal/mutant"
@@ -24,7 +22,7 @@ import (
 // For database/sql and GORM, open the database with pgx's stdlib package. To keep another tracer, combine the two with
 // pgx's multitracer package.
 //
-// Before a loader's query, the tracer may ask the server about it on the same connection. It sends nothing for a query
+// Before a loader's query, the tracer asks the server about it on the same connection. It sends nothing for a query
 // outside a loader. "corral pg explain" shows what a query would depend on.
 func (f *Feed) Tracer() pgx.QueryTracer { return f.tracer }
 
@@ -60,9 +58,8 @@ type connState struct {
 	// generation was known before the open transaction took its snapshot; or it is 0.
 	generation engine.Generation
 
-	// session is nil if a statement may have changed it since it was asked for.
-	session      *session.State
-	sessionSince memo.Moment // DDL can change it too, as by a new schema in its search_path
+	// wasBehind says that the open transaction may have its snapshot from a standby that lacked DDL.
+	wasBehind bool
 }
 
 func (t *tracer) stateOf(conn *pgx.Conn) *connState {
@@ -96,6 +93,7 @@ func (t *tracer) isToFollow(ctx context.Context, conn *pgx.Conn, sql string) boo
 	if conn.PgConn().TxStatus() == 'I' {
 		state.loader = loader
 		state.generation = 0
+		state.wasBehind = false
 	} else if state.loader != loader {
 		state.loader = nil
 	}
@@ -114,7 +112,6 @@ func (t *tracer) isToFollow(ctx context.Context, conn *pgx.Conn, sql string) boo
 			t.once.warn(message, "cache", cache, "it is outside the feed's group")
 		}
 	}
-	state.session = nil
 	return false
 }
 

@@ -107,6 +107,12 @@ func TestSessions(t *testing.T) {
 		w.exec("update a.notes set body = 'A'")
 		n.sync()
 		n.wantLoaded("both", entering, "(A)")
+
+		w.ok(conn.PgConn().Exec(w.Context(), "set search_path = b").Close()) // which no tracer sees
+		n.wantLoaded("past pgx", note, "(B)")
+		w.exec("update b.notes set body = 'b'")
+		n.sync()
+		n.wantLoaded("past pgx", note, "(b)")
 	})
 
 	// as runs a query for a tenant, in the loader's own transaction.
@@ -398,11 +404,10 @@ func testRoundTrips(w *world, n *node) {
 		want     int64
 	}{
 		{"outside a loader", join, false, 1},
-		{"in a loader after that", byKey, true, 2},
-		{"in the next loader", byKey, true, 1},
-		{"with a probe", join, true, 2},
-		{"with another comment", loaderOf(conn, "select name /* trace 7 */ from users where id = $1", 1), true, 1},
-		{"with another constant", loaderOf(conn, "select name from users where id = 2"), true, 2},
+		{"in a loader", byKey, true, 2},
+		{"with a probe", join, true, 3},
+		{"with another comment", loaderOf(conn, "select name /* trace 7 */ from users where id = $1", 1), true, 2},
+		{"with another constant", loaderOf(conn, "select name from users where id = 2"), true, 3},
 	} {
 		writes.Store(0)
 		if c.inLoader {

@@ -25,8 +25,8 @@ type Moment struct {
 	Time       time.Time // zero while gaps can be relied on to come
 }
 
-// Covers reports whether what was asked for after m is new enough for other.
-func (m Moment) Covers(other Moment) bool {
+// covers reports whether what was asked for after m is new enough for other.
+func (m Moment) covers(other Moment) bool {
 	return m.Generation >= other.Generation && !m.Time.Before(other.Time) || mutant.Without(mutant.NewPlans)
 }
 
@@ -66,7 +66,7 @@ func (m *Map[K, V]) entryFor(key K, since Moment) (_ *entry[V], isNew bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := m.entries[key]
-	if e != nil && e.after.Covers(since) {
+	if e != nil && e.after.covers(since) {
 		return e, false
 	}
 	if m.entries == nil {
