@@ -47,16 +47,32 @@ func printPostgres(tb testing.TB, p plan, out io.Writer) {
 	}, lines)
 }
 
+// startPostgres returns the URL of a server with that schema, which is set up for the group "shop".
+func startPostgres(tb testing.TB, schema string) (url string) {
+	pg := testserver.StartPostgres(tb, "-c", "wal_level=logical", "-c", "max_slot_wal_keep_size=10GB")
+	pg.SQL(schema)
+	must(tb, admin.Setup(context.Background(), io.Discard, admin.Options{URL: pg.URL(), Group: "shop", Apply: true}))
+	return pg.URL()
+}
+
+// openFeed returns one that is up to date.
+func openFeed(tb testing.TB, group *corral.Group, url string) *corralpg.Feed {
+	feed, err := corralpg.New(corralpg.Options{Group: group, URL: url})
+	must(tb, err)
+	tb.Cleanup(func() { feed.Close() })
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	must(tb, feed.Sync(ctx))
+	return feed
+}
+
 func (l writeLoad) line(tb testing.TB, p plan) []string {
-	url := testserver.Postgres(tb, "-c", "wal_level=logical", "-c", "max_slot_wal_keep_size=10GB")
+	orders := p.count(orderCount)
+	fill := fmt.Sprintf("insert into orders select i, i %% 10000, 0 from generate_series(1, %d) i; analyze", orders)
+	url := startPostgres(tb, ordersSchema+fill)
 	db, err := pgxpool.New(context.Background(), url)
 	must(tb, err)
 	tb.Cleanup(db.Close)
-	orders := p.count(orderCount)
-	fill := fmt.Sprintf("insert into orders select i, i %% 10000, 0 from generate_series(1, %d) i; analyze", orders)
-	_, err = db.Exec(context.Background(), ordersSchema+fill)
-	must(tb, err)
-	must(tb, admin.Setup(context.Background(), io.Discard, admin.Options{URL: url, Group: "shop", Apply: true}))
 
 	redis := testserver.Redis(tb)
 	leader, _ := probeNode(tb, redis, url)
@@ -114,9 +130,7 @@ func probeNode(tb testing.TB, redis *testserver.Server, url string) (*corralpg.F
 	group, err := corral.NewGroup(corral.GroupOptions{Name: "shop", Store: store, Logger: slog.New(slog.DiscardHandler)})
 	must(tb, err)
 	tb.Cleanup(func() { group.Close() })
-	feed, err := corralpg.New(corralpg.Options{Group: group, URL: url})
-	must(tb, err)
-	tb.Cleanup(func() { feed.Close() })
+	feed := openFeed(tb, group, url)
 	cache, err := corral.New(corral.Options[int, int]{
 		Group: group, Name: "probe", TTL: time.Hour, NearTTL: time.Hour, OriginLag: -1,
 		Load: func(ctx context.Context, id int) (int, error) {
@@ -125,10 +139,6 @@ func probeNode(tb testing.TB, redis *testserver.Server, url string) (*corralpg.F
 		},
 	})
 	must(tb, err)
-
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	must(tb, feed.Sync(ctx))
 	return feed, cache
 }
 

@@ -8,12 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/corral/corral"
-	"github.com/corral/corral/corralpg"
-	"github.com/corral/corral/corralpg/admin"
 	"github.com/corral/corral/internal/testserver"
 	"github.com/corral/corral/store/redisstore"
 )
@@ -38,15 +35,9 @@ type tracedSide struct {
 }
 
 func printTracer(tb testing.TB, p plan, out io.Writer) {
-	url := testserver.Postgres(tb, "-c", "wal_level=logical", "-c", "max_slot_wal_keep_size=10GB")
-	conn, err := pgx.Connect(context.Background(), url)
-	must(tb, err)
-	defer conn.Close(context.Background())
-	_, err = conn.Exec(context.Background(), tracedSchema)
-	must(tb, err)
-	must(tb, admin.Setup(context.Background(), io.Discard, admin.Options{URL: url, Group: "traced", Apply: true}))
+	url := startPostgres(tb, tracedSchema)
 	redis := testserver.Redis(tb)
-	traced, plain := newTracedSide(tb, redis, url, "traced"), newTracedSide(tb, redis, url, "plain")
+	traced, plain := newTracedSide(tb, redis, url, "shop"), newTracedSide(tb, redis, url, "plain")
 
 	var lines [][]string
 	for _, row := range []struct {
@@ -72,8 +63,6 @@ func printTracer(tb testing.TB, p plan, out io.Writer) {
 }
 
 func newTracedSide(tb testing.TB, redis *testserver.Server, url, name string) *tracedSide {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
 	store := redisstore.New(redis.Client())
 	tb.Cleanup(func() { store.Close() })
 	group, err := corral.NewGroup(corral.GroupOptions{
@@ -83,12 +72,8 @@ func newTracedSide(tb testing.TB, redis *testserver.Server, url, name string) *t
 	tb.Cleanup(func() { group.Close() })
 	config, err := pgxpool.ParseConfig(url)
 	must(tb, err)
-	if name == "traced" {
-		feed, err := corralpg.New(corralpg.Options{Group: group, URL: url})
-		must(tb, err)
-		tb.Cleanup(func() { feed.Close() })
-		must(tb, feed.Sync(ctx))
-		config.ConnConfig.Tracer = feed.Tracer()
+	if name == "shop" {
+		config.ConnConfig.Tracer = openFeed(tb, group, url).Tracer()
 	}
 
 	s := &tracedSide{tb: tb}

@@ -29,8 +29,10 @@ func (f *following) planAll(ctx context.Context, generation engine.Generation) {
 	var settings []sqltext.Setting
 	for _, s := range f.statements {
 		switch {
+		case !s.mayRead():
+			s.plan = &plan.Plan{}
 		case !s.needsServer():
-			s.plan = plan.ByText(s.Statement)
+			s.plan = plan.Unknown("it is no query, and may return something that the session has")
 		case unknown != nil:
 			s.plan = unknown
 		default:
@@ -46,7 +48,7 @@ func (f *following) planAll(ctx context.Context, generation engine.Generation) {
 	}
 }
 
-func (s *statement) needsServer() bool { return plan.ByText(s.Statement) == nil }
+func (s *statement) needsServer() bool { return s.mayRead() && s.Kind() != sqltext.FromSession }
 
 // askServer sets the session and the server, and returns how new their plans must be.
 //

@@ -33,12 +33,7 @@ type change struct {
 // check makes each change in turn, and compares the node with the database after Sync.
 func (w *world) check(n *node, changes []change) {
 	for _, c := range changes {
-		w.Run(c.name, func(t *testing.T) {
-			w := w.in(t)
-			parent := n.w
-			n.w = w
-			defer func() { n.w = parent }()
-
+		n.each(c.name, func(w *world) {
 			n.keep(append(c.takes, c.keeps...)...)
 			before := map[string]string{}
 			for _, q := range c.takes {
@@ -50,7 +45,7 @@ func (w *world) check(n *node, changes []change) {
 			n.wantKept(c.keeps...)
 			for _, q := range c.takes {
 				if w.text(q.sql, q.args...) == before[q.String()] {
-					t.Errorf("the test is at fault: %v has not changed", q)
+					w.Errorf("the test is at fault: %v has not changed", q)
 				}
 			}
 		})

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 
 	"github.com/jackc/pgx/v5"
@@ -118,4 +119,68 @@ var drivers = map[string]driver{
 		err := n.gorm.WithContext(ctx).Raw(sql, args...).Row().Scan(&text)
 		return text, err
 	},
+}
+
+// dial opens one traced connection.
+func (n *node) dial(url string, change ...func(*pgx.ConnConfig)) *pgx.Conn {
+	n.w.Helper()
+	config, err := pgx.ParseConfig(url)
+	n.w.ok(err)
+	config.Tracer = n.Tracer()
+	for _, change := range change {
+		change(config)
+	}
+	conn, err := pgx.ConnectConfig(n.w.Context(), config)
+	n.w.ok(err)
+	n.w.Cleanup(func() { conn.Close(context.Background()) })
+	return conn
+}
+
+func (w *world) execOn(conn *pgx.Conn, sql string, args ...any) {
+	w.Helper()
+	_, err := conn.Exec(w.Context(), sql, args...)
+	w.ok(err)
+}
+
+// dialWatched opens a traced connection, which calls watch after each write.
+func (n *node) dialWatched(watch func(sent []byte)) *pgx.Conn {
+	return n.dial(n.w.url, func(config *pgx.ConnConfig) {
+		dial := config.DialFunc
+		config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			return watchedConn{conn, watch}, err
+		}
+	})
+}
+
+type watchedConn struct {
+	net.Conn
+	watch func(sent []byte)
+}
+
+func (c watchedConn) Write(p []byte) (int, error) {
+	defer c.watch(p)
+	return c.Conn.Write(p)
+}
+
+func loaderOf(db querier, sql string, args ...any) loader {
+	return func(ctx context.Context) (string, error) { return runQuery(ctx, db, sql, args...) }
+}
+
+// load reads a key through the cache.
+func (n *node) load(key string, load loader) string {
+	n.w.Helper()
+	text, err := n.tryLoader(n.w.Context(), key, load)
+	n.w.ok(err)
+	return text
+}
+
+// wantLoaded returns how many loads the read took.
+func (n *node) wantLoaded(key string, load loader, want string) (loads int) {
+	n.w.Helper()
+	before := n.loads.Load()
+	if got := n.load(key, load); got != want {
+		n.w.Errorf("%s of %s: got %s, want %s", wrongRead, key, got, want)
+	}
+	return int(n.loads.Load() - before)
 }

@@ -3,18 +3,14 @@ package pgtest
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/corralpg"
-	"github.com/corral/corral/internal/testserver"
 )
 
 const tenants = `
@@ -39,41 +35,6 @@ const tenants = `
 	create view tenant as values (current_setting('app.tenant')), ('');
 	grant usage on schema a, b to app;
 	grant select on all tables in schema a, b, public to app;`
-
-// dial opens one traced connection.
-func (n *node) dial(url string, change ...func(*pgx.ConnConfig)) *pgx.Conn {
-	n.w.Helper()
-	config, err := pgx.ParseConfig(url)
-	n.w.ok(err)
-	config.Tracer = n.Tracer()
-	for _, change := range change {
-		change(config)
-	}
-	conn, err := pgx.ConnectConfig(n.w.Context(), config)
-	n.w.ok(err)
-	n.w.Cleanup(func() { conn.Close(context.Background()) })
-	return conn
-}
-
-func (w *world) execOn(conn *pgx.Conn, sql string, args ...any) {
-	w.Helper()
-	_, err := conn.Exec(w.Context(), sql, args...)
-	w.ok(err)
-}
-
-func loaderOf(db querier, sql string, args ...any) loader {
-	return func(ctx context.Context) (string, error) { return runQuery(ctx, db, sql, args...) }
-}
-
-// each runs subtests in turn, with the node's world set to theirs.
-func (n *node) each(name string, test func(w *world)) {
-	parent := n.w
-	defer func() { n.w = parent }()
-	parent.Run(name, func(t *testing.T) {
-		n.w = parent.in(t)
-		test(n.w)
-	})
-}
 
 func TestSessions(t *testing.T) {
 	t.Parallel()
@@ -275,206 +236,4 @@ func TestSessions(t *testing.T) {
 		n.load("from the shard", loaderOf(conn, "select name from users where id = 1"))
 		w.wantText(n.log.String(), "is not to the database that the feed follows")
 	})
-}
-
-func TestTransactions(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, shop+`create role app login;
-		create view buyers as select o.id, name from orders o join users u on u.id = o.user_id;
-		grant select on buyers to app;`)
-	w.setup()
-	n := w.node(nodeOptions{})
-	const nameSQL = "select name from users where id = 1"
-
-	n.each("the caller's", func(w *world) {
-		tx, err := n.db.Begin(w.Context())
-		w.ok(err)
-		_, err = tx.Exec(w.Context(), "update users set name = 'never' where id = 1")
-		w.ok(err)
-		pageBy := func(db querier) string {
-			page, err := n.pages.Get(w.Context(), "name", func(ctx context.Context, _ string) (string, error) {
-				return n.tryLoader(ctx, "name", loaderOf(db, nameSQL))
-			})
-			w.ok(err)
-			return page
-		}
-		if own, other := pageBy(tx), pageBy(n.db); own != "(never)" || other != `("user 1")` {
-			w.Errorf("%s: the transaction got %s, and another caller %s", wrongRead, own, other)
-		}
-		w.ok(tx.Rollback(w.Context()))
-		w.wantText(n.log.String(), "its transaction was not begun with the loader's context")
-	})
-
-	n.each("a loader's own, whose snapshot is older than a query", func(w *world) {
-		var first sync.Once
-		load := func(ctx context.Context) (text string, _ error) {
-			err := pgx.BeginTxFunc(ctx, n.db, pgx.TxOptions{}, func(tx pgx.Tx) error {
-				_, setErr := tx.Exec(ctx, "set transaction isolation level repeatable read")
-				_, snapshotErr := tx.Exec(ctx, "select 1")
-				first.Do(func() {
-					_, err := w.db.Exec(w.Context(), "update users set name = 'meanwhile' where id = 1")
-					setErr = errors.Join(setErr, err, n.Sync(w.Context()))
-				})
-				var err error
-				text, err = runQuery(ctx, tx, nameSQL)
-				return errors.Join(setErr, snapshotErr, err)
-			})
-			return text, err
-		}
-		n.load("snapshot", load)
-		n.wantLoaded("snapshot", load, "(meanwhile)")
-	})
-
-	n.each("the tracer leaves it as it was", func(w *world) {
-		conn := n.dial(w.as("app"))
-		const settings = `select current_setting('enable_seqscan'), current_setting('search_path'),
-			(select count(*) from pg_prepared_statements where name like 'corral%')`
-		n.wantLoaded("left", func(ctx context.Context) (text string, _ error) {
-			err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-				// The role may not probe the view's tables. Only pgx's simple protocol can run the second query.
-				_, viewErr := runQuery(ctx, tx, "select name from buyers where id = $1", 1)
-				_, simpleErr := tx.Exec(ctx, "select $1 is null", pgx.QueryExecModeSimpleProtocol, 1)
-				var err error
-				text, err = runQuery(ctx, tx, settings)
-				return errors.Join(viewErr, simpleErr, err)
-			})
-			_, refused := runQuery(ctx, conn, nameSQL)
-			after, afterErr := runQuery(ctx, conn, settings)
-			return fmt.Sprint(text == after, " ", text, " ", refused), errors.Join(err, afterErr)
-		}, `true (on,"""$user"", public",0) ERROR: permission denied for table users (SQLSTATE 42501)`)
-	})
-
-	n.each("SET TRANSACTION still comes before the first query", func(w *world) {
-		snapshot := w.begin("set transaction isolation level repeatable read")
-		var id string
-		w.ok(snapshot.QueryRow(w.Context(), "select pg_export_snapshot()").Scan(&id))
-		const repeatable = "set transaction isolation level repeatable read"
-		for _, statements := range [][]string{
-			{repeatable, "set transaction snapshot '" + id + "'"}, {repeatable + "; select 1"}, {"show timezone", repeatable},
-		} {
-			n.load("set", func(ctx context.Context) (string, error) {
-				return "", pgx.BeginFunc(ctx, n.db, func(tx pgx.Tx) (err error) {
-					for _, sql := range statements {
-						_, execErr := tx.Exec(ctx, sql)
-						err = errors.Join(err, execErr)
-					}
-					return err
-				})
-			})
-		}
-	})
-
-	n.each("round trips", func(w *world) { testRoundTrips(w, n) })
-}
-
-// dialWatched opens a traced connection, which calls watch after each write.
-func (n *node) dialWatched(watch func(sent []byte)) *pgx.Conn {
-	return n.dial(n.w.url, func(config *pgx.ConnConfig) {
-		dial := config.DialFunc
-		config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := dial(ctx, network, addr)
-			return watchedConn{conn, watch}, err
-		}
-	})
-}
-
-type watchedConn struct {
-	net.Conn
-	watch func(sent []byte)
-}
-
-func (c watchedConn) Write(p []byte) (int, error) {
-	defer c.watch(p)
-	return c.Conn.Write(p)
-}
-
-func testRoundTrips(w *world, n *node) {
-	var writes atomic.Int64
-	conn := n.dialWatched(func([]byte) { writes.Add(1) })
-	byKey := loaderOf(conn, "select name from users where id = $1", 1)
-	join := loaderOf(conn, buyerSQL, 1)
-	n.load("to plan one", byKey)
-	n.load("to plan the other", join)
-	n.load("to plan a third", loaderOf(conn, "select name from users where id = 1"))
-
-	for _, c := range []struct {
-		name     string
-		load     loader
-		inLoader bool
-		want     int64
-	}{
-		{"outside a loader", join, false, 1},
-		{"in a loader", byKey, true, 2},
-		{"with a probe", join, true, 3},
-		{"with another comment", loaderOf(conn, "select name /* trace 7 */ from users where id = $1", 1), true, 2},
-		{"with another constant", loaderOf(conn, "select name from users where id = 2"), true, 3},
-	} {
-		writes.Store(0)
-		if c.inLoader {
-			n.load(c.name, c.load)
-		} else {
-			_, err := c.load(w.Context())
-			w.ok(err)
-		}
-		if got := writes.Load(); got != c.want {
-			w.Errorf("a query %s took %d round trips, want %d", c.name, got, c.want)
-		}
-	}
-}
-
-func TestTheTracerWorksThroughPgBouncer(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, shop)
-	w.setup()
-	direct := w.as("feed")
-	w.connect(w.pg.PgBouncer("postgres").URL() + "&default_query_exec_mode=exec")
-	var changes []change
-	for _, via := range []string{"exec mode", "simple protocol", "batch", "repeatable read", "GORM"} {
-		sql := fmt.Sprintf("%s and '%s' <> ''", buyerSQL, via) // so that each makes its own plan
-		takes, keeps := query{sql: sql, args: []any{1}, via: via}, query{sql: sql, args: []any{2}, via: via}
-		changes = append(changes, change{via, renameBuyer, all(takes), all(keeps)})
-	}
-	w.check(w.node(nodeOptions{url: direct}), changes)
-}
-
-func TestAStandbyIsFollowedOnlyWhileItKeepsUp(t *testing.T) {
-	testserver.Long(t)
-	t.Parallel()
-	w := newWorld(t, shop+"create view chosen as select total from orders where id = 1;")
-	w.setup()
-	standby := w.pg.Standby("standby")
-	n := w.node(nodeOptions{})
-	n.connect(standby.URL())
-	catchUp := func() {
-		n.sync()
-		lsn := w.flushedLSN()
-		testserver.Await(t, "the standby", func() bool {
-			return standby.SQL(fmt.Sprintf("select pg_last_wal_replay_lsn() >= '%s'", lsn)) == "t"
-		})
-	}
-
-	standby.SQL("select pg_wal_replay_pause()")
-	w.exec("create or replace view chosen as select total from orders where id = 2")
-	n.sync()
-	q := traced("select * from chosen")
-	n.get(q)
-	standby.SQL("select pg_wal_replay_resume()")
-	for total := range 2 {
-		w.exec("update orders set total = $1 where id = 2", total)
-		catchUp()
-		n.wantRight(q)
-	}
-	w.exec("update orders set total = 0 where id = 1")
-	catchUp()
-	n.wantKept(q)
-
-	standby.SQL("select pg_wal_replay_pause()")
-	w.exec("update orders set total = 9 where id = 2")
-	n.sync()
-	n.get(q)
-	standby.SQL("select pg_wal_replay_resume()")
-	w.exec("update users set name = 'any change'")
-	catchUp()
-	n.wantRight(q)
-	w.wantText(n.log.String(), "its standby is further behind than OriginLag")
 }

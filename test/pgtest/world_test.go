@@ -262,6 +262,16 @@ func (w *world) node(o nodeOptions) *node {
 	return n
 }
 
+// each runs subtests in turn, with the node's world set to theirs.
+func (n *node) each(name string, test func(w *world)) {
+	parent := n.w
+	defer func() { n.w = parent }()
+	parent.Run(name, func(t *testing.T) {
+		n.w = parent.in(t)
+		test(n.w)
+	})
+}
+
 func (n *node) sync() {
 	n.w.Helper()
 	ctx, cancel := context.WithTimeout(n.w.Context(), patience)

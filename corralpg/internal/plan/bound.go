@@ -124,7 +124,7 @@ func (m boundMaker) boundOf(s *Scan, e equality) (_ *Bound, whyNot string) {
 	b := &Bound{Column: column, isList: e.isList}
 	if other := e.right[0]; other.isColumn() {
 		b.From = m.scanOf(other.alias)
-		if b.From == nil || b.From == s || m.isRenamed(b.From) {
+		if b.From == nil || b.From == s {
 			return nil, ""
 		}
 		b.FromColumn = b.From.Table.Columns[other.column]

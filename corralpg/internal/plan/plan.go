@@ -77,7 +77,7 @@ func inOrder(scans []*Scan) (ordered []*Scan) {
 	for left := slices.Clone(scans); len(left) > 0; {
 		next := slices.MaxFunc(left, func(a, b *Scan) int { return cmp.Compare(a.bestRank(), b.bestRank()) })
 		left = slices.DeleteFunc(left, func(s *Scan) bool { return s == next })
-		next.place()
+		next.putNext()
 		ordered = append(ordered, next)
 	}
 	return ordered
@@ -97,8 +97,8 @@ func (b *Bound) isUsable() bool {
 	return b.From == nil || b.From.isPlaced && b.From.canGive(b.FromColumn)
 }
 
-// place drops the scan's bounds that are not usable yet, and tells earlier scans what the rest need of them.
-func (s *Scan) place() {
+// putNext drops the scan's bounds that are not usable yet, and tells earlier scans what the rest need of them.
+func (s *Scan) putNext() {
 	var usable []*Bound
 	for _, b := range s.Bounds {
 		if !b.isUsable() {

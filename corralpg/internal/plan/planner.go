@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/corral/corral/corralpg/internal/catalog"
+	"github.com/corral/corral/corralpg/internal/database"
 	"github.com/corral/corral/corralpg/internal/memo"
 	"github.com/corral/corral/corralpg/internal/session"
 	"github.com/corral/corral/corralpg/internal/sqltext"
@@ -53,23 +51,8 @@ func digestOf(v any) [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "
 // Unknown returns the plan of a statement that nothing is known of.
 func Unknown(why string) *Plan { return &Plan{Unfollowed: why, PerSession: why} }
 
-// ByText returns the plan of a statement that the server need not be asked about, and otherwise nil.
-func ByText(s sqltext.Statement) *Plan {
-	switch s.Kind() {
-	case sqltext.Control:
-		return &Plan{}
-	case sqltext.FromSession:
-		return Unknown("it is no query, and may return something that the session has")
-	default:
-		return nil
-	}
-}
-
 // Plan returns one also with an error, which the plan then names. Only a plan without an error is remembered.
 func (p *Planner) Plan(ctx context.Context, r Request) (*Plan, error) {
-	if known := ByText(r.Statement); known != nil {
-		return known, nil
-	}
 	if setting := r.Conn.UnusualText(); setting != "" {
 		return Unknown(setting), nil
 	}
@@ -126,8 +109,8 @@ func (p *Planner) makeOfQuery(ctx context.Context, r Request, reach *catalog.Rea
 // isLasting reports whether an error is about the statement itself, so that asking again would only fill the server's
 // log.
 func isLasting(err error) bool {
-	refused, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains([]string{"0A", "22", "23", "42"}, refused.Code[:2])
+	code := database.Code(err)
+	return code != "" && slices.Contains([]string{"0A", "22", "23", "42"}, code[:2])
 }
 
 // The errors whose messages have names and no values: something is missing, forbidden or slow.
@@ -135,9 +118,8 @@ var namingErrors = []string{"42P01", "42703", "42883", "42P18", "42704", "42501"
 
 // Describe returns an error's text, unless that could repeat one of a statement's constants.
 func Describe(err error) string {
-	refused, ok := errors.AsType[*pgconn.PgError](err)
-	if ok && !slices.Contains(namingErrors, refused.Code) {
-		return "SQLSTATE " + refused.Code
+	if code := database.Code(err); code != "" && !slices.Contains(namingErrors, code) {
+		return "SQLSTATE " + code
 	}
 	return err.Error()
 }

@@ -11,8 +11,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/corral/corral/corralpg/internal/sqltext"
 )
 
 // A Conn is an application's connection. No tracer sees its statements.
@@ -30,9 +28,9 @@ type Rows [][][]byte
 // InTransaction reports whether one is open, or has failed.
 func (c Conn) InTransaction() bool { return c.TxStatus() != 'I' }
 
-// Run runs statements as one transaction, or under a savepoint that it rolls back to. So their failure and their local
+// run runs statements as one transaction, or under a savepoint that it rolls back to. So their failure and their local
 // settings do not reach the application. It returns the rows of those that ran, also with an error.
-func (c Conn) Run(ctx context.Context, statements ...Statement) ([]Rows, error) {
+func (c Conn) run(ctx context.Context, statements ...Statement) ([]Rows, error) {
 	if !c.InTransaction() {
 		return c.send(ctx, statements...)
 	}
@@ -91,20 +89,15 @@ func encode(args []any) (_ [][]byte, err error) {
 	return encoded, nil
 }
 
-// locally returns a statement that changes settings for the rest of a Run. It takes each one's name and value in turn.
-func locally(namesAndValues ...string) Statement {
-	s := Statement{SQL: "select "}
-	for setting := range slices.Chunk(namesAndValues, 2) {
-		s.SQL += fmt.Sprintf("pg_catalog.set_config('%s', '%s', true), ", setting[0], setting[1])
-	}
-	s.SQL += "pg_catalog.set_config('jit', 'off', true)" // compiling would take longer than any of these queries
-	return s
-}
+// settings are values by their names.
+type settings map[string]string
 
-// and adds more settings to a statement from locally.
-func (s Statement) and(settings []sqltext.Setting) Statement {
-	for _, setting := range settings {
-		s.Args = append(s.Args, setting.Name, setting.Value)
+// locally returns a statement that makes the settings for the rest of a run.
+func locally(values settings) Statement {
+	// Compiling would take longer than any of these queries.
+	s := Statement{SQL: "select pg_catalog.set_config('jit', 'off', true)"}
+	for name, value := range values {
+		s.Args = append(s.Args, name, value)
 		s.SQL += fmt.Sprintf(", pg_catalog.set_config($%d, $%d, true)", len(s.Args)-1, len(s.Args))
 	}
 	return s
@@ -113,9 +106,9 @@ func (s Statement) and(settings []sqltext.Setting) Statement {
 // lockTimeout is for statements that may lock more than the application's query will, such as every partition.
 const lockTimeout = "100ms"
 
-// Read is Run for queries of users' tables.
+// Read is run for queries of users' tables.
 func (c Conn) Read(ctx context.Context, queries ...Statement) ([]Rows, error) {
-	results, err := c.Run(ctx, append([]Statement{locally("lock_timeout", lockTimeout)}, queries...)...)
+	results, err := c.run(ctx, append([]Statement{locally(settings{"lock_timeout": lockTimeout})}, queries...)...)
 	return results[min(1, len(results)):], err
 }
 
@@ -123,11 +116,11 @@ func (c Conn) Read(ctx context.Context, queries ...Statement) ([]Rows, error) {
 // within that, and then no value would be kept.
 const planTimeout = "5s"
 
-var catalogSettings = locally("search_path", "pg_catalog, pg_temp", "statement_timeout", planTimeout)
+var catalogSettings = locally(settings{"search_path": "pg_catalog, pg_temp", "statement_timeout": planTimeout})
 
 // Texts makes a Conn a database.Querier.
 func (c Conn) Texts(ctx context.Context, sql string, args ...any) ([]string, error) {
-	results, err := c.Run(ctx, catalogSettings, Statement{sql, args})
+	results, err := c.run(ctx, catalogSettings, Statement{sql, args})
 	if err != nil {
 		return nil, err
 	}

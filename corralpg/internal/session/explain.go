@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 	"sync/atomic"
 
@@ -26,20 +27,20 @@ type Explanation struct {
 const unusedParameters = 200
 
 // plannerSettings leave every partition in the plan, and put each condition as near to its scan as it can be.
-var plannerSettings = locally(
-	"lock_timeout", lockTimeout,
-	"statement_timeout", planTimeout,
-	"plan_cache_mode", "force_generic_plan",
-	"enable_partition_pruning", "off",
-	"constraint_exclusion", "off",
-	"enable_partitionwise_join", "off",
-	"enable_partitionwise_aggregate", "off",
-	"max_parallel_workers_per_gather", "0",
-	"enable_nestloop", "on",
-	"enable_hashjoin", "off",
-	"enable_mergejoin", "off",
-	"enable_seqscan", "off",
-)
+var plannerSettings = settings{
+	"lock_timeout":                    lockTimeout,
+	"statement_timeout":               planTimeout,
+	"plan_cache_mode":                 "force_generic_plan",
+	"enable_partition_pruning":        "off",
+	"constraint_exclusion":            "off",
+	"enable_partitionwise_join":       "off",
+	"enable_partitionwise_aggregate":  "off",
+	"max_parallel_workers_per_gather": "0",
+	"enable_nestloop":                 "on",
+	"enable_hashjoin":                 "off",
+	"enable_mergejoin":                "off",
+	"enable_seqscan":                  "off",
+}
 
 // statementName changes after a failure. Behind a pooler, that can leave the statement in a session that is out of
 // reach.
@@ -49,11 +50,15 @@ func init() { renameStatement() }
 
 func renameStatement() { statementName.Store("corral_" + strings.ToLower(rand.Text())) }
 
-// Explain does not run the query. It plans it with those settings, since the planner calls current_setting.
-func (c Conn) Explain(ctx context.Context, query sqltext.Statement, settings []sqltext.Setting) (*Explanation, error) {
+// Explain does not run the query. It plans it with the custom settings, since the planner calls current_setting.
+func (c Conn) Explain(ctx context.Context, query sqltext.Statement, custom []sqltext.Setting) (*Explanation, error) {
 	e := &Explanation{Unused: unusedParameters}
 	if mutant.Without(mutant.OwnParameters) {
 		e.Unused = 1
+	}
+	values := maps.Clone(plannerSettings)
+	for _, setting := range custom {
+		values[setting.Name] = setting.Value
 	}
 	name := statementName.Load().(string)
 	sql, parameters := query.Renumbered(e.Unused)
@@ -61,11 +66,11 @@ func (c Conn) Explain(ctx context.Context, query sqltext.Statement, settings []s
 	explain := Statement{SQL: fmt.Sprintf(explainSQL, name, repeat("null", parameters))}
 	types := Statement{SQL: typesSQL, Args: []any{name}}
 	deallocate := Statement{SQL: "deallocate " + name}
-	results, err := c.Run(ctx, plannerSettings.and(settings), prepare, explain, types, deallocate)
+	results, err := c.run(ctx, locally(values), prepare, explain, types, deallocate)
 	if err != nil {
 		if isPrepared := len(results) >= 2; isPrepared {
 			renameStatement()
-			_, _ = c.Run(ctx, deallocate) // or else it goes with its session
+			_, _ = c.run(ctx, deallocate) // or else it goes with its session
 		}
 		return nil, err
 	}

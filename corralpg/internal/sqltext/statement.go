@@ -75,11 +75,8 @@ func (s Statement) at(i int) Token {
 	return s.tokens[i]
 }
 
-// A Digest is the same for statements that differ only in spaces and comments.
-type Digest [sha256.Size]byte
-
-// Digest returns the statement's.
-func (s Statement) Digest() Digest {
+// Digest is the same for statements that differ only in spaces and comments.
+func (s Statement) Digest() [sha256.Size]byte {
 	text := make([]byte, 0, len(s.sql)+len(s.tokens))
 	for _, t := range s.tokens {
 		text = append(text, s.sql[t.start:t.end]...)
