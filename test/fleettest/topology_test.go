@@ -74,7 +74,7 @@ func (tr *traffic) settle() {
 func TestASlotMigratesUnderLoadUnnoticed(t *testing.T) {
 	t.Parallel()
 	cluster := testserver.RedisCluster(t)
-	opts := tagged(options())
+	opts := withoutLag(tagged(options()))
 	fleet := newFleet(t, deployment{cluster.URL(), cluster.Servers}, nodes, opts)
 	tr := startTraffic(t, fleet)
 	tr.change()
@@ -100,7 +100,7 @@ func TestASlotMigratesUnderLoadUnnoticed(t *testing.T) {
 func TestTheFleetIsBackToOneLoadAfterASentinelFailover(t *testing.T) {
 	t.Parallel()
 	sentinel := testserver.RedisSentinel(t)
-	fleet := newFleet(t, deployment{sentinel.URL(), sentinel.Servers}, nodes, options())
+	fleet := newFleet(t, deployment{sentinel.URL(), sentinel.Servers}, nodes, withoutLag(options()))
 	tr := startTraffic(t, fleet)
 	tr.change()
 	o := &origin{delay: 50 * time.Millisecond}
